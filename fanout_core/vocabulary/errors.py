@@ -1,0 +1,68 @@
+"""What handlers raise to steer an item, and what Fanout raises at its callers."""
+
+import math
+
+
+class PermanentError(Exception):
+    """Raise in a handler to fail the item now, with no retry."""
+
+
+class RetryLater(Exception):
+    """Raise in a handler to run the item again in `seconds`. It spends no retry, up to 100 times for an item."""
+
+    def __init__(self, seconds: float) -> None:
+        if not (math.isfinite(seconds) and seconds >= 0):
+            raise ValueError(f"RetryLater needs a number of seconds, 0 or more, not {seconds!r}")
+        super().__init__(seconds)
+        self.seconds = seconds
+
+    def __str__(self) -> str:
+        return f"asked to run again in {self.seconds:g} s"
+
+
+class PauseTask(Exception):
+    """Raise in a handler to put the item back and pause its task: for a revoked key or a spent quota."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Interrupted(BaseException):
+    """Unwinds a handler whose run is called off. Like KeyboardInterrupt, it passes `except Exception`."""
+
+
+class TimedOut(BaseException):
+    """Unwinds a handler that has passed its timeout."""
+
+
+class FanoutError(Exception):
+    """The base of the errors that Fanout raises. Its text is one line that names the cause."""
+
+
+class InvalidInput(FanoutError, ValueError):
+    """A name, value or file that Fanout cannot take. `field` names the argument at fault, where one is."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class NotFound(FanoutError, LookupError):
+    """No task, queue or limit has that id or name."""
+
+
+class UnknownJob(NotFound):
+    """Neither this app nor any worker has declared the job."""
+
+
+class Conflict(FanoutError):
+    """The request contradicts what is stored: a key with other params, or an action that the state rules out."""
+
+
+class DatabaseUnavailable(FanoutError):
+    """The database cannot be reached, or stopped answering. Trying again later is safe."""
+
+
+class SchemaError(FanoutError):
+    """The database has no Fanout schema, or one that this version cannot use."""
