@@ -1,0 +1,65 @@
+"""What the bundled jobs accept."""
+
+import pytest
+
+from fanout_core.vocabulary.errors import PermanentError
+from fanout_workers.params import DocumentParams, SyntheticParams, item_path
+
+
+@pytest.mark.parametrize("fields", ["title,due date", " title , due date, title,", ["title", "due date"]])
+def test_fields_may_be_names(fields):
+    assert DocumentParams.read({"fields": fields}).fields == {"title": "", "due date": ""}
+
+
+def test_fields_may_have_descriptions():
+    assert DocumentParams.read({"fields": {"n": "sample size"}}).fields == {"n": "sample size"}
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"fields": bad} for bad in ("", " , ", [], [1], [["a"]], {"a": 1}, {"": "a"}, 5, '["a", "b"]')),
+        {"fields": [f"field {number}" for number in range(101)]},
+        {"folder": ""},
+        {"folder": 2026},
+        {"feilds": "title"},
+    ],
+)
+def test_a_bad_document_param_is_named(params):
+    with pytest.raises(PermanentError, match=f"param '?{next(iter(params))}"):
+        DocumentParams.read(params)
+
+
+def test_an_item_is_a_path_or_has_one():
+    assert item_path("a.pdf") == item_path({"path": "a.pdf", "owner": 7}) == "a.pdf"
+    for bad in (None, 3, "", {}, {"path": ["a.pdf"]}):
+        with pytest.raises(PermanentError, match="must be a path"):
+            item_path(bad)
+
+
+def test_synthetic_numbers_may_be_strings():
+    assert SyntheticParams.read({"count": "1e3", "seconds": " 0.5", "fail_rate": 1}) == SyntheticParams(1000, 0.5, 1)
+    assert SyntheticParams.read({}) == SyntheticParams(100, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"count": bad} for bad in (-1, 1.5, "many", "", None, True, [3], 10_000_001, 10**400)),
+        *({"seconds": bad} for bad in (-1, "nan", "inf", "0,5")),
+        {"fail_rate": 5},
+        {"fail-rate": 0.1},
+    ],
+)
+def test_a_bad_synthetic_param_is_named(params):
+    with pytest.raises(PermanentError, match=f"param '?{next(iter(params))}"):
+        SyntheticParams.read(params)
+
+
+def test_fail_rate_picks_the_same_share_of_items_every_time():
+    def failing(rate):
+        return {key for key in map(str, range(10_000)) if SyntheticParams(0, 0, rate).fails(key)}
+
+    assert (len(failing(0)), len(failing(1))) == (0, 10_000)
+    assert 900 < len(failing(0.1)) < 1100
+    assert failing(0.1) == failing(0.1) < failing(0.2)
