@@ -1,0 +1,1 @@
+"""States, errors, value types and settings. Nothing here does I/O."""

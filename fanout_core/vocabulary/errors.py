@@ -66,3 +66,7 @@ class DatabaseUnavailable(FanoutError):
 
 class SchemaError(FanoutError):
     """The database has no Fanout schema, or one that this version cannot use."""
+
+
+class Misuse(InvalidInput, PermanentError):
+    """A handler or listing asked for something that can never work, so its run is not retried."""
