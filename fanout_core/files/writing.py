@@ -1,0 +1,141 @@
+"""Results to a file or a stream, in the format asked for."""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from fanout_core.files.columns import Table
+from fanout_core.files.csv_output import csv_lines
+from fanout_core.files.extra import require_xlsx
+from fanout_core.files.xlsx_output import xlsx_chunks
+from fanout_core.vocabulary.encoding import dumps
+from fanout_core.vocabulary.errors import FanoutError, InvalidInput
+from fanout_core.vocabulary.values import ItemRecord
+
+MEDIA_TYPES = {
+    "jsonl": "application/x-ndjson",
+    "csv": "text/csv; charset=utf-8",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
+# Bytes gathered before a chunk is yielded: a server changes threads for each one.
+CHUNK_SIZE = 64 * 1024
+
+Records = Callable[[], Iterable[ItemRecord]]
+
+
+def stream_results(records: Records, format: str, warnings: list[str] | None = None) -> Generator[bytes, None, None]:
+    """Return the bytes of a "jsonl", "csv" or "xlsx" file, in chunks; warnings go in the file and in `warnings`.
+
+    A format that cannot be written raises at once, before a response has begun. `records` is called once.
+    """
+    if format not in MEDIA_TYPES:
+        raise InvalidInput(f"unknown format {format!r}; use one of {', '.join(MEDIA_TYPES)}", "format")
+    if format == "xlsx":
+        require_xlsx("xlsxwriter")
+    return _chunks(records, format, [] if warnings is None else warnings)
+
+
+def write_results(records: Records, path: Path) -> list[str]:
+    """Write CSV, xlsx or else JSON Lines, by the ending, and return warnings. Replaces a file whole or not at all."""
+    check_writable(path)
+    warnings: list[str] = []
+    try:
+        with closing(stream_results(records, _format_of(path), warnings)) as chunks, _destination(path) as file:
+            file.writelines(chunks)
+    except BrokenPipeError:
+        raise  # The reader has had enough, as `head` does; that is the caller's to pass over.
+    except OSError as error:
+        raise FanoutError(f"cannot write {path}: {error.strerror or error}") from error
+    return warnings
+
+
+def check_writable(path: Path) -> None:
+    """Raise now if `write_results` could not write to `path`. Changes nothing."""
+    if _format_of(path) == "xlsx":
+        require_xlsx("xlsxwriter")
+    try:
+        if (descriptor := _descriptor(path)) is not None:
+            os.fstat(descriptor)
+            return
+        if path.is_dir():
+            raise OSError(errno.EISDIR, "it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, "it is read-only")
+        if not _is_stream(path):
+            folder = _target(path).parent
+            if not folder.is_dir():
+                raise OSError(errno.ENOENT, f"there is no folder {folder}")
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}", "out") from None
+
+
+def _format_of(path: Path) -> str:
+    return {".csv": "csv", ".xlsx": "xlsx"}.get(path.suffix.lower(), "jsonl")
+
+
+def _chunks(records: Records, format: str, warnings: list[str]) -> Generator[bytes, None, None]:
+    if format == "jsonl":
+        yield from _gathered(f"{dumps(record.as_dict())}\n".encode() for record in records())
+        return
+    with tempfile.TemporaryFile() as spool:
+        table = Table(records(), spool)
+        yield from _gathered(csv_lines(table, warnings)) if format == "csv" else xlsx_chunks(table, warnings)
+
+
+def _gathered(lines: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= CHUNK_SIZE:
+            yield bytes(chunk)
+            chunk.clear()
+    if chunk:
+        yield bytes(chunk)
+
+
+def _descriptor(path: Path) -> int | None:
+    if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", str(path)):
+        return int(numbered[1])
+    return {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _destination(path: Path) -> Iterator[IO[bytes]]:
+    if (descriptor := _descriptor(path)) is not None:
+        # Opening it again by name would truncate a file that the shell is appending to.
+        sys.stdout.flush()
+        with os.fdopen(os.dup(descriptor), "wb") as file:
+            yield file
+    elif _is_stream(path):
+        with path.open("wb") as file:
+            yield file
+    else:
+        target = _target(path)
+        draft = target.with_name(f".fanout-{secrets.token_hex(8)}.part")
+        try:
+            with draft.open("xb") as file:
+                with suppress(FileNotFoundError, PermissionError):  # A new file, or a disk that keeps no modes.
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,133 @@
+"""One sheet of a workbook, with its cells as JSON values."""
+
+import datetime
+import math
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import IO, Any
+
+from fanout_core.files.extra import require_xlsx
+from fanout_core.files.table import read_table
+from fanout_core.files.text import BadRow, Row, quoted
+from fanout_core.vocabulary.errors import InvalidInput
+
+# Bytes after unpacking. Sheets are streamed, but the other parts, the shared text above all, are held in memory.
+SHEETS_LIMIT = 2048 * 2**20
+SHARED_LIMIT = 256 * 2**20
+# Rows in which a sheet shows its width, even below a title.
+SAMPLE_ROWS = 20
+
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
+_ZERO_PADDED = re.compile(r"00+")
+
+
+def read_xlsx(stream: IO[bytes], sheet: str | None) -> Iterator[Row]:
+    """Yield an object for each row of the named sheet, or of the first that holds anything."""
+    require_xlsx("openpyxl")
+    with ExitStack() as stack:
+        if not stream.seekable():
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, copy)
+            stream = copy
+        try:
+            _check_size(stream)
+            chosen = _choose_sheet(_open(stream, stack, values=True), sheet)
+            yield from read_table(_rows(chosen, _Formulas(stream, stack, chosen.title)), ragged=True)
+        except (BadRow, InvalidInput, MemoryError):
+            raise
+        except Exception as error:  # A damaged workbook surfaces as almost any type, from zip, XML or openpyxl.
+            raise InvalidInput(
+                f"not a readable xlsx workbook ({quoted(str(error))}); save it again as .xlsx, with no password"
+            ) from error
+
+
+def _check_size(stream: IO[bytes]) -> None:
+    with zipfile.ZipFile(stream) as archive:
+        parts = [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
+    sheets = sum(part.file_size for part in parts if part.filename.startswith("xl/worksheets/"))
+    if sheets > SHEETS_LIMIT or sum(part.file_size for part in parts) - sheets > SHARED_LIMIT:
+        raise InvalidInput(
+            f"the workbook unpacks to more than {SHEETS_LIMIT >> 20} MiB of sheets or {SHARED_LIMIT >> 20} MiB "
+            "of shared text; save it as CSV"
+        )
+
+
+def _open(stream: IO[bytes], stack: ExitStack, *, values: bool) -> Any:
+    from openpyxl import load_workbook
+
+    book: Any = stack.enter_context(closing(load_workbook(stream, read_only=True, data_only=values, keep_links=False)))
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some programs record a wrong size, which would drop rows in silence.
+    return book
+
+
+def _width(sheet: Any) -> int:
+    counts = (sum(value is not None for value in row) for row in sheet.iter_rows(values_only=True))
+    return max(islice(filter(None, counts), SAMPLE_ROWS), default=0)
+
+
+def _choose_sheet(book: Any, name: str | None) -> Any:
+    titles = ", ".join(quoted(sheet.title) for sheet in book.worksheets)
+    if name is not None:
+        for sheet in book.worksheets:
+            if sheet.title.casefold() == name.casefold():
+                return sheet
+        raise InvalidInput(f"no sheet is named {quoted(name)}; there are {titles}", "sheet")
+    widths = {sheet: _width(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    first = next((sheet for sheet in widths if widths[sheet]), book.worksheets[0])
+    if widths.get(first, 0) < max(widths.values(), default=0):
+        raise InvalidInput(f"a later sheet has more columns than the first; give --sheet, one of {titles}", "sheet")
+    return first
+
+
+class _Formulas:
+    """Tells an empty cell from a formula with no saved value. That takes a second reading, begun only if needed."""
+
+    def __init__(self, stream: IO[bytes], stack: ExitStack, title: str) -> None:
+        def rows() -> Iterator[Any]:
+            yield from _open(stream, stack, values=False)[title].iter_rows()
+
+        self.rows = rows()
+        self.number = 0
+        self.row: Any = ()
+
+    def holds(self, cell: Any) -> bool:
+        while self.number < cell.row:
+            self.number, self.row = self.number + 1, next(self.rows)
+        return bool(self.row[cell.column - 1].data_type == "f")
+
+
+def _rows(sheet: Any, formulas: _Formulas) -> Iterator[tuple[int, list[Any]]]:
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        yield number, [_value(cell, formulas) for cell in cells]
+
+
+def _value(cell: Any, formulas: _Formulas) -> Any:
+    value = cell.value
+    if value is None:
+        if cell.data_type == "n" and hasattr(cell, "row") and formulas.holds(cell):
+            cause = "is a formula with no saved value; open the workbook in a spreadsheet and save it"
+            raise BadRow(cell.row, f"cell {cell.coordinate} {cause}")
+        return ""
+    if cell.data_type == "e" or (isinstance(value, float) and not math.isfinite(value)):
+        raise BadRow(cell.row, f"cell {cell.coordinate} holds the error {quoted(value)}; mend it or empty it")
+    if isinstance(value, str):
+        return _ESCAPED_CONTROL.sub(lambda code: chr(int(code[1], 16)), value).replace("\r\n", "\n")
+    if isinstance(value, datetime.datetime):
+        date_only = value.time() == datetime.time() and "h" not in cell.number_format.lower()
+        return (value.date() if date_only else value).isoformat()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        seconds = f"{abs(value.total_seconds()):.3f}".rstrip("0").rstrip(".")
+        return f"{'-' if value.days < 0 else ''}PT{seconds}S"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):
+        return str(value).zfill(len(cell.number_format))  # A code such as 007, as the sheet shows it.
+    return value
