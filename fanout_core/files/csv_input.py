@@ -31,12 +31,14 @@ def looks_like_table(sample: list[Line], separators: str) -> bool:
     return any(len(widths) > 1 and min(widths) == max(widths) > 1 for widths in splits)
 
 
-def _choose_separator(sample: list[Line], separators: str) -> str:
-    splits = {separator: _widths(sample, separator) or [1] for separator in separators}
+def _choose_separator(sample: list[Line], tabs: bool) -> str:
+    if tabs and (not looks_like_table(sample, SEPARATORS) or "\t" in sample[0][1]):
+        return "\t"
+    splits = {separator: _widths(sample, separator) or [1] for separator in SEPARATORS}
     if in_header := {separator: widths for separator, widths in splits.items() if widths[0] > 1}:
         return max(in_header, key=lambda one: (in_header[one].count(in_header[one][0]), in_header[one][0]))
     # One column, or a title above a table. Splitting the table gets the title reported rather than taken for a name.
-    return next((one for one in separators if looks_like_table(sample[1:], one)), separators[0])
+    return next((one for one in SEPARATORS if looks_like_table(sample[1:], one)), ",")
 
 
 def _cells(lines: Iterator[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -62,12 +64,12 @@ def _cells(lines: Iterator[Line], separator: str) -> Iterator[tuple[int, list[st
         raise BadRow(start, 'text follows a closing quote; quote the whole cell, and write "" inside it') from None
 
 
-def read_csv(pieces: Iterator[Line], separators: str = SEPARATORS) -> Iterator[Row]:
-    """Yield an object for each row. The first of `separators` is the one for a single column."""
+def read_csv(pieces: Iterator[Line], *, tabs: bool = False) -> Iterator[Row]:
+    """Yield an object for each row. With `tabs`, another separator is taken only if it plainly splits every row."""
     lines = whole_lines(pieces)
     sample = list(islice(lines, SAMPLE_LINES))
     if sample and (declared := _SEPARATOR_LINE.fullmatch(sample[0][1])):
         separator, sample = declared[1], sample[1:]
     else:
-        separator = _choose_separator(sample, separators)
+        separator = _choose_separator(sample, tabs)
     return read_table(_cells(chain(sample, lines), separator))

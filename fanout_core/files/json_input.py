@@ -43,6 +43,8 @@ def _explain(error: ValueError | RecursionError) -> str:
         return "the item is nested more than 100 levels deep"
     if not isinstance(error, json.JSONDecodeError):
         return str(error).partition("; use sys.")[0]
+    if error.doc.startswith(("//", "/*"), error.pos):
+        return "JSON cannot hold comments"
     found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
     return f"not valid JSON: {cause[0].lower()}{cause[1:]} at {quoted(found) if found else 'the end'}"
@@ -119,10 +121,12 @@ def read_json_array(pieces: Iterator[Line]) -> Iterator[Row]:
     """Yield each element of the array, with the line on which it starts."""
     window = _Window(pieces)
     if not window.take("["):
-        found = f"starts with {quoted(window.peek())}" if window.peek() else "is empty"
-        raise BadRow(
-            window.line, f"expected a JSON array, but the file {found}; for one item a line, give --format jsonl"
-        )
+        found = {
+            "": "is empty",
+            "/": "starts with a comment",
+            "{": "starts with an object; for one object a line, give --format jsonl",
+        }.get(window.peek(), f"starts with {quoted(window.peek())}")
+        raise BadRow(window.line, f"expected a JSON array, but the file {found}")
     closed = window.take("]")
     while not closed:
         yield window.value()

@@ -105,7 +105,7 @@ def _read_text(pieces: Iterator[Line], format: str | None, ending: str) -> Itera
         case "csv":
             return read_csv(pieces)
         case "tsv":
-            return read_csv(pieces, "\t")
+            return read_csv(pieces, tabs=True)
         case "json":
             return read_json_array(pieces)
         case "jsonl":

@@ -8,6 +8,7 @@ from typing import Any
 from fanout_core.files.text import BadRow, Row, quoted
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|合计|总计|合計|總計)[:：]?", re.IGNORECASE)
+_UNIT = re.compile(r"[$€£¥%]|°[CF]|\([^\d()]{1,6}\)")
 _AMOUNT = re.compile(r"[-+$€£¥]*\d[\d.,\s]*[%€]?")
 
 
@@ -25,7 +26,9 @@ def read_table(rows: Iterable[tuple[int, list[Any]]], *, ragged: bool = False) -
 
     line = header_line
     cells: list[Any] = []
-    for line, cells in filled:
+    for position, (line, cells) in enumerate(filled):
+        if position == 0 and _is_units(cells):
+            raise BadRow(line, "the first row looks like units; delete it, or move it down if it is an item")
         if len(cells) < width:
             if not ragged:
                 raise BadRow(line, f"the row has {len(cells)} of the {width} cells that line {header_line} names")
@@ -53,6 +56,10 @@ def _check_named(line: int, cells: list[Any], columns: dict[int, str], header_li
                 f"{quoted(cell)} is in column {index + 1}, which has no name on line {header_line}; "
                 "name the column, delete any title above the names, or quote a cell that holds the separator",
             )
+
+
+def _is_units(cells: list[Any]) -> bool:
+    return len(cells) > 1 and all(cell == "" or _UNIT.fullmatch(str(cell)) for cell in cells)
 
 
 def _is_total(cells: list[Any]) -> bool:
