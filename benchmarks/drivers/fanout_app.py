@@ -4,11 +4,17 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psycopg2
+
 from benchmarks.drivers.protocol import Driver, Outcome, Result, child, option
 from fanout_core import Context, Fanout, Item
 
 # Longer than any suite waits.
 STALL_SECONDS = 600
+# For the check only: a status cannot show a second close, and an `on_finish` would add work that no peer does.
+COUNT_CLOSES = (
+    "SELECT count(*) FROM fanout.event WHERE task_id = %s AND kind = 'state' AND data->>'state' = 'completed'"
+)
 
 app = Fanout()
 app.queue("bench", concurrency=option("cap"))
@@ -48,6 +54,10 @@ class FanoutDriver(Driver):
     def setup(self) -> None:
         app.migrate()
 
+    def connect(self) -> None:
+        self.checker = psycopg2.connect(option("url"))
+        self.checker.autocommit = True
+
     def submit(self, items: int, seconds: float) -> Any:
         return job.submit(range(items), params={"seconds": seconds})
 
@@ -55,10 +65,13 @@ class FanoutDriver(Driver):
         task.wait()
 
     def outcome(self, task: Any) -> Outcome:
-        status = task.status()
         results = [item.result for item in task.items("succeeded")]
-        closed = status.state == "completed" and status.succeeded == status.total == len(results)
-        return {"closes": int(closed), "results": results}
+        status = task.status()
+        if status.state != "completed" or not status.succeeded == status.total == len(results):
+            raise RuntimeError(f"{len(results)} results are stored, and the task says {status}")
+        with self.checker.cursor() as cursor:
+            cursor.execute(COUNT_CLOSES, [task.id])
+            return {"closes": cursor.fetchall()[0][0], "results": results}
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from benchmarks.drivers.protocol import READY, Result, child, option, say
 
 T = TypeVar("T")
 POOL = 4
+# A finished job keeps its slot until a full batch, or a timer, flushes it. Under a cap, a small batch does best.
+CAPPED_BATCH = 2
 
 
 async def async_child(n: int, seconds: float) -> Result:
@@ -74,7 +76,7 @@ class PgQueuerItems(LedgerDriver):
         manager = QueueManager(self.queries)
         manager.entrypoint("child", concurrency_limit=option("cap") or 0)(self.handle)
         say(READY)
-        await manager.run(batch_size=self.batch)
+        await manager.run(batch_size=CAPPED_BATCH if option("cap") else self.batch)
 
     def work(self) -> None:
         uvloop.run(self.consume())

@@ -21,6 +21,7 @@ class Finished:
 
 
 class PgQueuerSets(PgQueuerItems):
+    # Of 100, 250, 500 and 1,000, this did best.
     batch = 500
 
     def __init__(self) -> None:

@@ -1,0 +1,1 @@
+"""Starts servers and workers, checks results and reports figures."""

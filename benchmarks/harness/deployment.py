@@ -1,0 +1,137 @@
+"""One system at work: its own database, its workers and a client that submits to them."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from benchmarks.drivers.protocol import READY, Result
+from benchmarks.harness.checks import check_outcomes
+from benchmarks.harness.environments import FOLDER, interpreter
+from benchmarks.harness.processes import Process, free_port
+from benchmarks.harness.systems import System
+
+# Several times what the longest run should take; past it, a system is taken to be stuck.
+RUN_SECONDS = 900
+WATCH_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Run:
+    """A checked run. `started` is by the wall clock, as the stamps in `results` are; `elapsed` is in seconds."""
+
+    started: float
+    elapsed: float
+    results: list[Result]
+
+    @property
+    def rate(self) -> float:
+        """Items a second, from the start of submit until the submitter saw the last close."""
+        return len(self.results) / self.elapsed
+
+
+def _answers_ready(port: int) -> bool:
+    try:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except OSError:
+        return False
+
+
+class Deployment:
+    """A system with its tables made. `stack` ends its processes; `options` reach the driver."""
+
+    def __init__(self, system: System, url: str, options: dict[str, Any], scratch: Path, stack: ExitStack) -> None:
+        self.system = system
+        self.url = url
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self.workers: list[Process] = []
+        self._stack = stack
+        # The caller's own Fanout settings must not change what is measured.
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("FANOUT_")}
+        self._env |= {"BENCH_OPTIONS": json.dumps({"url": url, **options}), "FANOUT_DATABASE_URL": url}
+        self._driver = [interpreter(system.environment)]
+        if system.environment and system.environment.installer == "npm":
+            self._env["NODE_PATH"] = str(FOLDER / system.environment.name / "node_modules")
+            self._driver += [f"benchmarks/drivers/{system.driver}"]
+        else:
+            self._driver += ["-m", f"benchmarks.drivers.{Path(system.driver).stem}"]
+
+        setup = self._spawn("setup", [*self._driver, "setup"])
+        if setup.popen.wait():
+            raise setup.failure("failed")
+        self.client = self._spawn("client", [*self._driver, "client"], talks=True)
+        self._receive()
+
+    def start_workers(self, processes: int, threads: int | None = None) -> None:
+        """Start one `fanout worker` with this many processes, or as many workers of a peer, and wait until ready."""
+        if self.system.kind == "fanout":
+            port = free_port()
+            command = [str(Path(sys.executable).with_name("fanout")), "worker", "--port", str(port)]
+            command += ["--app", "benchmarks.drivers.fanout_app:app", "--processes", str(processes)]
+            command += ["--threads", str(threads)] if threads else []
+            self._add_worker(command).wait_until(partial(_answers_ready, port), "become ready")
+        elif self.system.has_workers:
+            for worker in [self._add_worker([*self._driver, "worker"]) for _ in range(processes)]:
+                worker.wait_until(partial(lambda log: READY in log.read_text(), worker.log), "become ready")
+
+    def run(self, items: int, *, tasks: int = 1, seconds: float = 0, watch: Callable[[], None] | None = None) -> Run:
+        """Submit, wait for the close and check every result. `watch` is called during the run and at its end."""
+        self.client.send(json.dumps({"tasks": tasks, "items": items, "seconds": seconds}))
+        timing = json.loads(self._receive(watch))
+        if watch:
+            watch()
+        self.client.send(json.dumps("outcomes"))
+        outcomes = json.loads(self._receive())
+        check_outcomes(self.system.name, outcomes, tasks, items)
+        return Run(timing["started"], timing["elapsed"], [r for outcome in outcomes for r in outcome["results"]])
+
+    def worker_processes(self) -> list[psutil.Process]:
+        """Return every process of the workers, supervisors included."""
+        return [process for worker in self.workers if not worker.killed for process in worker.family()]
+
+    def connection_owners(self) -> dict[int, int]:
+        """Map the local port of each connection that the workers hold to the database to its process id."""
+        pids, server = {process.pid for process in self.worker_processes()}, urlsplit(self.url).port
+        return {
+            link.laddr.port: link.pid
+            for link in psutil.net_connections("tcp4")
+            if link.pid in pids and link.laddr and link.raddr and link.raddr.port == server
+        }
+
+    def most_connections(self) -> int:
+        """Return the most database connections that any one worker process holds now."""
+        return max(Counter(self.connection_owners().values()).values())
+
+    def _add_worker(self, command: list[str]) -> Process:
+        self.workers.append(self._spawn(f"worker {len(self.workers) + 1}", command))
+        return self.workers[-1]
+
+    def _spawn(self, role: str, command: list[str], *, talks: bool = False) -> Process:
+        process = Process(command, self._env, self.folder / f"{self.system.name} {role}.log", talks=talks)
+        self._stack.callback(process.kill)
+        return process
+
+    def _receive(self, watch: Callable[[], None] | None = None) -> str:
+        deadline = time.monotonic() + RUN_SECONDS
+        while (line := self.client.receive(WATCH_SECONDS)) is None:
+            for worker in self.workers:
+                worker.check_alive()
+            if time.monotonic() > deadline:
+                raise (self.workers or [self.client])[0].failure(f"did not finish within {RUN_SECONDS} s")
+            if watch:
+                watch()
+        return line

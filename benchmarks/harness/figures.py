@@ -1,0 +1,69 @@
+"""Measured figures, and the targets that they are held to."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any, Literal
+
+from benchmarks.harness.systems import PEERS
+
+_COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt, "=": operator.eq}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a figure's median or, where one breach is a fault, on `every` sample."""
+
+    comparison: Literal[">=", ">", "<=", "<", "="]
+    bound: float
+    every: bool = False
+
+    def met_by(self, samples: Sequence[float]) -> bool:
+        """Say whether the samples keep to the bound."""
+        judged = samples if self.every else [median(samples)]
+        return all(_COMPARISONS[self.comparison](value, self.bound) for value in judged)
+
+
+@dataclass
+class Figure:
+    """The samples of one measure. `subject` is a system, or what else tells it from others of the same measure."""
+
+    measure: str
+    subject: str
+    unit: str
+    target: Target | None = None
+    samples: list[float] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return median(self.samples)
+
+    def record(self) -> dict[str, Any]:
+        """Return the figure as it is saved, printed and plotted."""
+        target = self.target
+        return {
+            "measure": self.measure,
+            "subject": self.subject,
+            "unit": self.unit,
+            "median": self.median,
+            "samples": self.samples,
+            "target": target and f"{target.comparison} {target.bound:g}{' always' if target.every else ''}",
+            "met": target and target.met_by(self.samples),
+        }
+
+
+def ratio(measure: str, above: Figure, below: Figure, target: Target) -> Figure:
+    """Divide one figure's median by another's."""
+    return Figure(measure, f"{above.subject} / {below.subject}", "x", target, [above.median / below.median])
+
+
+def lead_over_best_peer(figures: Mapping[str, Figure], target: Target, *, lower_wins: bool = False) -> list[Figure]:
+    """Say how many times better Fanout did than the best peer, if both ran."""
+    peers = sorted((figures[name] for name in PEERS if name in figures), key=lambda figure: figure.median)
+    if "fanout" not in figures or not peers:
+        return []
+    ours = figures["fanout"]
+    rivals = "the best peer" if len(peers) == len(PEERS) else f"the best of {len(peers)} of the {len(PEERS)} peers"
+    above, below = (peers[0], ours) if lower_wins else (ours, peers[-1])
+    return [ratio(f"{ours.measure}: lead over {rivals}", above, below, target)]

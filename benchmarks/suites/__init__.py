@@ -1,0 +1,34 @@
+"""The suites, in the order in which a complete run takes them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.figures import Figure
+from benchmarks.harness.systems import PEERS, SYSTEMS
+from benchmarks.suites import cap, fairness, history, idle, kill, latency, many_tasks, million, rate, throughput, wide
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A measurement, the systems that take part, and how often it is repeated unless the command line says."""
+
+    run: Callable[[Bench], list[Figure]]
+    systems: Sequence[str] = ("fanout",)
+    repeats: int = 3
+
+
+# A suite that runs once is long enough to be steady, or takes several samples by itself.
+SUITES = {
+    "throughput": Suite(throughput.run, tuple(SYSTEMS)),
+    "latency": Suite(latency.run, ("fanout", *PEERS)),
+    "cap": Suite(cap.run, ("fanout", "pgqueuer")),
+    "many-tasks": Suite(many_tasks.run, ("fanout", *PEERS)),
+    "rate": Suite(rate.run, repeats=1),
+    "fairness": Suite(fairness.run, repeats=1),
+    "idle": Suite(idle.run, repeats=1),
+    "kill": Suite(kill.run, repeats=1),
+    "wide": Suite(wide.run, repeats=1),
+    "history": Suite(history.run),
+    "million": Suite(million.run, repeats=1),
+}
