@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from fanout_core import Context, Fanout, Item, PermanentError
+from fanout_core import Context, Fanout, Item, Params, PermanentError
 
 from .folders import list_folder, locate
 from .llm import ask_for_fields, require_endpoint
@@ -45,7 +45,7 @@ def extract_documents(item: Item, ctx: Context) -> dict[str, Any]:
 
 
 @extract_documents.items
-def list_documents(given: Any) -> Iterator[Item]:
+def list_documents(given: Params) -> Iterator[Item]:
     """One item for each document under the param `folder`. A mistake in the params fails the task here, once."""
     settings = read_settings()
     params = DocumentParams.read(given)
@@ -69,7 +69,7 @@ def synthetic(item: Item, ctx: Context) -> dict[str, Any]:
 
 
 @synthetic.items
-def count_items(given: Any) -> Iterator[Item]:
+def count_items(given: Params) -> Iterator[Item]:
     """The numbers from 0 up to the param `count`."""
     for number in range(SyntheticParams.read(given).count):
         yield Item(key=str(number), data=number)

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from fanout_core.vocabulary.encoding import MAX_ITEMS
 from fanout_core.vocabulary.errors import PermanentError
 
 # Keeps the schema within what OpenAI-compatible servers take for one structured answer.
 MAX_FIELDS = 100
-# The most items that a task may have.
-MAX_COUNT = 10_000_000
 # Seconds. Below the job's timeout of 1,800, which a longer sleep could only run into.
 MAX_SECONDS = 1500
 
@@ -44,7 +43,7 @@ class SyntheticParams:
     def read(cls, params: Mapping[str, Any]) -> Self:
         """Check a task's params. A number may be spelled as a string, as `--param K=V` gives it."""
         _refuse_unknown(params, "count", "seconds", "fail_rate")
-        count = _number(params, "count", default=100, most=MAX_COUNT)
+        count = _number(params, "count", default=100, most=MAX_ITEMS)
         if not count.is_integer():
             raise PermanentError(f"the param count must be a whole number, not {count}")
         return cls(
