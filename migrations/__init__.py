@@ -1,0 +1,1 @@
+"""Alembic migrations for the schema `fanout`. Each revision runs the files in its folder under sql/."""

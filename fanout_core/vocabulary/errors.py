@@ -68,5 +68,9 @@ class SchemaError(FanoutError):
     """The database has no Fanout schema, or one that this version cannot use."""
 
 
+class SchemaTooNew(SchemaError):
+    """The schema needs newer code, so waiting will not help."""
+
+
 class Misuse(InvalidInput, PermanentError):
     """A handler or listing asked for something that can never work, so its run is not retried."""

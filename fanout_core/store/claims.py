@@ -1,0 +1,181 @@
+"""Claiming and settling messages, and what a running handler writes under its claim."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from fanout_core.store import arrays
+from fanout_core.store.database import Database, Executor
+from fanout_core.vocabulary.states import Verdict
+
+MANAGER, ON_FINISH = -1, -2  # The positions of a task's two control messages.
+
+_DEADLINE = 10.0  # Seconds. Nothing starts in a process while its exchange waits.
+_OUTCOMES = "%(ids)s, %(tokens)s, %(tasks)s, %(positions)s, %(verdicts)s, %(payloads)s, %(delays)s"
+
+
+class Owner(NamedTuple):
+    """A process, in the epoch that began when it last attached."""
+
+    worker: int
+    process: int
+    epoch: int
+
+
+class Outcome(NamedTuple):
+    """`payload` is a result as JSON, an error's text or, for an ordinary actor, the changed message."""
+
+    message_id: str
+    token: int
+    task_id: int | None
+    position: int | None
+    verdict: Verdict
+    payload: str | None = None
+    delay: float | None = None
+
+
+class Ask(NamedTuple):
+    """A queue to claim from; see fanout.claim."""
+
+    queue: str
+    spare: int
+    freed: int
+
+
+class Lane(NamedTuple):
+    """What a claim learned of its queue; see fanout.claim."""
+
+    queue: str
+    more: bool
+    due_in: float | None
+    isolating: bool | None
+    lease_left: float | None
+
+
+class ClaimedTask(NamedTuple):
+    """A claim's task. `params` stays text until a handler asks, so that each gets a copy of its own."""
+
+    id: int
+    params: str
+    remote: bool
+    salt: str
+    frozen: bool
+    listed: int
+    undispatched: int
+
+
+class Reply(NamedTuple):
+    """A claim is [message id, token, queue, actor, task, position, attempt, deferrals, seconds waited, key, data].
+
+    An ordinary actor's data is its encoded message.
+    """
+
+    lanes: list[Lane]
+    claims: list[list[Any]]
+    tasks: dict[int, ClaimedTask]
+
+
+class LogLine(NamedTuple):
+    task_id: int
+    message_id: str
+    token: int
+    json: str
+
+
+def exchange(
+    db: Database,
+    owner: Owner,
+    outcomes: Sequence[Outcome],
+    asks: Sequence[Ask],
+    actors: tuple[Sequence[str], Sequence[str]],
+    slots: int,
+) -> Reply:
+    """Settle the outcomes, then claim for `slots` free threads. `actors` are the control lane's and the others."""
+    values = {
+        "queues": arrays.texts([ask.queue for ask in asks]),
+        "spares": arrays.plain(ask.spare for ask in asks),
+        "freed": arrays.plain(ask.freed for ask in asks),
+        "control": arrays.texts(actors[0]),
+        "work": arrays.texts(actors[1]),
+        "slots": slots,
+    }
+    [((lanes, claims, tasks),)] = db.rows(
+        f"""CALL fanout.exchange(%(worker)s, %(process)s, %(epoch)s, {_OUTCOMES},
+                %(queues)s, %(spares)s, %(freed)s, %(control)s, %(work)s, %(slots)s)""",
+        values | owner._asdict() | _columns(outcomes),
+        deadline=_DEADLINE,
+    )
+    return Reply([Lane(*lane) for lane in lanes], claims or [], {task[0]: ClaimedTask(*task) for task in tasks or ()})
+
+
+def settle(db: Database, outcomes: Sequence[Outcome]) -> None:
+    """Record each outcome whose claim stands."""
+    db.write(f"SELECT fanout.settle({_OUTCOMES})", _columns(outcomes), deadline=_DEADLINE)
+
+
+def _columns(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    ids, tokens, tasks, positions, verdicts, payloads, delays = zip(*outcomes, strict=True) if outcomes else [()] * 7
+    return {
+        "ids": arrays.plain(ids),
+        "tokens": arrays.plain(tokens),
+        "tasks": arrays.plain(tasks),
+        "positions": arrays.plain(positions),
+        "verdicts": arrays.texts(verdicts),
+        "payloads": arrays.texts(payloads),
+        "delays": arrays.plain(delays),
+    }
+
+
+def attach(db: Database, owner: Owner, held: Collection[int]) -> bool:
+    """Begin a new epoch and release the process's claims other than `held`. False if its worker has no lease."""
+    return bool(
+        db.write(
+            "SELECT fanout.attach_process(%(worker)s, %(process)s, %(epoch)s, %(held)s)",
+            owner._asdict() | {"held": arrays.plain(held)},
+            deadline=_DEADLINE,
+        )[0][0]
+    )
+
+
+def wanted(db: Database, message_ids: Collection[str]) -> set[int]:
+    """The tokens of these messages' claims, leaving out those whose task is being cancelled."""
+    rows = db.rows(
+        """SELECT token FROM fanout.queue q
+           WHERE message_id = ANY (%(ids)s)
+               AND (SELECT state FROM fanout.task WHERE id = q.task_id) IS DISTINCT FROM 'cancelling'""",
+        {"ids": arrays.plain(message_ids)},
+        deadline=_DEADLINE,
+    )
+    return {token for (token,) in rows}
+
+
+def record_logs(db: Database, lines: Sequence[LogLine]) -> None:
+    tasks, ids, tokens, texts = zip(*lines, strict=True)
+    db.write(
+        "SELECT fanout.record_logs(%(tasks)s, %(ids)s, %(tokens)s, %(lines)s)",
+        {
+            "tasks": arrays.plain(tasks),
+            "ids": arrays.plain(ids),
+            "tokens": arrays.plain(tokens),
+            "lines": arrays.texts(texts),
+        },
+        deadline=_DEADLINE,
+    )
+
+
+def load_step(db: Executor, task_id: int, position: int, name: str) -> str | None:
+    """A stored step's value, as JSON text."""
+    rows = db.rows(
+        "SELECT value::text FROM fanout.step WHERE task_id = %(task)s AND position = %(position)s AND name = %(name)s",
+        {"task": task_id, "position": position, "name": name},
+    )
+    return rows[0][0] if rows else None
+
+
+def save_step(db: Database, message_id: str, token: int, name: str, value: str) -> bool:
+    """Store a step's value if the claim stands, and return whether it does."""
+    return bool(
+        db.write(
+            "SELECT fanout.save_step(%(id)s, %(token)s, %(name)s, %(value)s)",
+            {"id": message_id, "token": token, "name": name, "value": value},
+        )[0][0]
+    )

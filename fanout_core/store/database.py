@@ -1,0 +1,174 @@
+"""A pool of connections on which every statement is a transaction of its own, with a deadline."""
+
+import os
+import random
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, cast
+
+import psycopg2
+import structlog
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE, connection
+from sqlalchemy import exc
+from sqlalchemy.pool import PoolProxiedConnection, QueuePool
+
+from fanout_core.store import connecting, watchdog
+from fanout_core.vocabulary.errors import DatabaseUnavailable
+
+Row = tuple[Any, ...]
+Values = Mapping[str, Any] | None
+T = TypeVar("T")
+
+DEADLINE = 30.0  # Seconds. Every statement works on a bounded batch, so silence this long means a dead connection.
+POOL_SIZE = 3  # With its exchange and its listener, a worker process then has at most five connections.
+
+# The functions lock and then read, which is only right at this level, whatever the server's default is.
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+
+log = structlog.get_logger(__name__)
+
+
+class Executor(Protocol):
+    """Whatever can run a statement: a Database, one of its transactions, or a caller's connection."""
+
+    def rows(self, sql: str, values: Values = None) -> list[Row]: ...
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the database is. `listen_url` goes round a pooler, through which LISTEN does not work."""
+
+    url: str
+    listen_url: str | None = None
+
+    def __repr__(self) -> str:
+        return "Address(...)"
+
+
+class Database:
+    """Safe to share between threads and across a fork. It asks for its address, and connects, at first use."""
+
+    def __init__(self, locate: Callable[[], Address], pool_size: int = POOL_SIZE) -> None:
+        self._locate = locate
+        self._pool_size = pool_size
+        self._pid = os.getpid()
+        self._pool = self._new_pool()
+
+    @cached_property
+    def address(self) -> Address:
+        return self._locate()
+
+    def with_pool(self, size: int) -> "Database":
+        """The same database on connections of its own, for work that must not wait behind other work."""
+        return Database(lambda: self.address, size)
+
+    def resize(self, size: int) -> None:
+        """Allow `size` connections from now on."""
+        self._pool_size = size
+        self.close()
+
+    def rows(self, sql: str, values: Values = None, *, deadline: float = DEADLINE) -> list[Row]:
+        """Run one statement. The server takes and frees its locks with no further word from this client."""
+        with self._connection() as held:
+            return _run(held, sql, values, deadline)
+
+    def write(self, sql: str, values: Values = None, *, deadline: float = DEADLINE) -> list[Row]:
+        """Run one statement that takes locks. Its reply must be small: it is sent before the commit."""
+        return self.rows(_READ_COMMITTED + sql, values, deadline=deadline)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Executor]:
+        """Several statements as one. The server ends it if this client stalls, so it must take no contended lock."""
+        with self._connection() as held:
+            session = _Session(held)
+            session.rows(f"BEGIN; {_READ_COMMITTED}SET LOCAL idle_in_transaction_session_timeout = '8s'")
+            yield session
+            session.rows("COMMIT")
+
+    def close(self) -> None:
+        """Close the idle connections. A later statement opens a new one."""
+        if self._pid == os.getpid():
+            self._pool.dispose()
+            self._pool = self._new_pool()
+
+    def _new_pool(self) -> QueuePool:
+        def create() -> Any:
+            opened = connecting.connect(connecting.parse_url(self.address.url))
+            # Behind a pooler, another client's LISTEN can deliver here, and nothing would empty the list.
+            opened.notifies = deque(maxlen=0)  # type: ignore[assignment]
+            return opened
+
+        return QueuePool(create, self._pool_size, max_overflow=0, timeout=DEADLINE, use_lifo=True, reset_on_return=None)
+
+    @contextmanager
+    def _connection(self) -> Iterator[connection]:
+        pooled = self._check_out()
+        held = cast(connection, pooled.dbapi_connection)
+        try:
+            yield held
+        except DatabaseUnavailable:
+            held.close()
+            raise
+        finally:
+            if held.closed or held.get_transaction_status() != TRANSACTION_STATUS_IDLE:
+                pooled.invalidate()
+            pooled.close()
+
+    def _check_out(self) -> PoolProxiedConnection:
+        if self._pid != os.getpid():
+            self._pid, self._pool = os.getpid(), self._new_pool()
+        while True:
+            try:
+                pooled = self._pool.connect()
+            except exc.TimeoutError:
+                raise DatabaseUnavailable(f"no database connection came free within {DEADLINE:g} s") from None
+            # An idle connection has something to read only if the server has ended it.
+            poller = select.poll()
+            poller.register(cast(connection, pooled.dbapi_connection).fileno(), select.POLLIN)
+            if not poller.poll(0):
+                return pooled
+            pooled.invalidate()
+            pooled.close()
+
+
+@dataclass
+class _Session:
+    held: connection
+
+    def rows(self, sql: str, values: Values = None) -> list[Row]:
+        return _run(self.held, sql, values, DEADLINE)
+
+
+def _run(held: connection, sql: str, values: Values, deadline: float) -> list[Row]:
+    try:
+        with held.cursor() as cursor:
+            with watchdog.deadline(held, deadline):
+                cursor.execute(sql, values)
+            return cursor.fetchall() if cursor.description else []
+    except psycopg2.Error as error:
+        if (meaning := connecting.explain(error)) is error:
+            raise
+        raise meaning from None
+
+
+def reconnect_delay(failures: int, ceiling: float = 1.0) -> float:
+    """Seconds to wait after that many failures in a row. The default ceiling is a tenth of the default lease."""
+    return min(ceiling, 0.025 * 2.0 ** min(failures, 10)) * random.uniform(0.5, 1)
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Repeat a call that is safe to repeat until the database answers."""
+    failures = 0
+    while True:
+        try:
+            return call()
+        except DatabaseUnavailable as error:
+            if not failures:
+                log.warning("database_unavailable", error=str(error))
+            failures += 1
+            time.sleep(reconnect_delay(failures))

@@ -1,0 +1,39 @@
+"""Reading a task's items."""
+
+from fanout_core.store.database import Executor
+from fanout_core.vocabulary.states import ItemState
+from fanout_core.vocabulary.values import ItemRecord
+
+_PAGE_BYTES = 4 * 1024 * 1024  # A page ends with the item that passes this, so large results keep memory flat.
+
+_RUNNING = "ARRAY(SELECT position FROM fanout.queue WHERE owner IS NOT NULL AND task_id = %(task)s)"
+_FILTERS = {
+    None: "true",
+    ItemState.PENDING: f"state = 'pending' AND position <> ALL ({_RUNNING})",
+    ItemState.PROCESSING: f"state = 'pending' AND position = ANY ({_RUNNING})",
+    ItemState.SUCCEEDED: "state = 'succeeded' AND (SELECT succeeded > 0 FROM fanout.task WHERE id = %(task)s)",
+    ItemState.FAILED: "state = 'failed' AND error IS NOT NULL",
+    ItemState.CANCELLED: "state = 'cancelled' AND (SELECT cancelled > 0 FROM fanout.task WHERE id = %(task)s)",
+}
+
+
+def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, limit: int) -> list[ItemRecord]:
+    """Up to `limit` items past position `after`, in order. Only an empty page means that there are no more."""
+    rows = db.rows(
+        f"""SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
+                CASE WHEN running THEN retries + 1 ELSE attempts END, position
+            FROM (
+                SELECT *, state = 'pending' AND position = ANY ({_RUNNING}) AS running,
+                    sum(result_bytes + octet_length(data::text))
+                        OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+                FROM (
+                    SELECT * FROM fanout.item
+                    WHERE task_id = %(task)s AND position > %(after)s AND {_FILTERS[state]}
+                        AND (SELECT frozen FROM fanout.task WHERE id = %(task)s)
+                    ORDER BY position LIMIT %(limit)s
+                ) candidates
+            ) sized
+            WHERE coalesce(bytes_before, 0) < {_PAGE_BYTES} ORDER BY position""",
+        {"task": task_id, "after": after, "limit": limit},
+    )
+    return [ItemRecord(key, data, ItemState(word), *rest) for key, data, word, *rest in rows]

@@ -1,0 +1,117 @@
+"""Creating, reading and steering tasks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from fanout_core.store.borrowed import Borrowed
+from fanout_core.store.database import Database, Executor, Row
+from fanout_core.vocabulary.states import TaskState
+from fanout_core.vocabulary.values import TaskStatus
+
+Action = Literal["pause", "resume", "cancel", "retry"]
+
+_COMPUTED = {"id": "t.id::text", "total": "CASE WHEN t.frozen OR t.closed_at IS NOT NULL THEN t.total END"}
+_FIELDS = [field.name for field in fields(TaskStatus)]
+STATUS_COLUMNS = ", ".join(_COMPUTED.get(name, f"t.{name}") for name in _FIELDS)
+
+_CREATE = """
+    SELECT task_id, first_params FROM fanout.create_task(
+        %(job)s, %(queue)s, %(key)s, %(priority)s, %(params)s, %(remote)s, %(max_failed)s,
+        CAST(%(max_failed_percent)s AS numeric), %(has_finish)s, %(total)s, %(keys)s, %(data)s)"""
+
+
+class ItemBatch(NamedTuple):
+    """Items from position `start` up to `end`, as array literals."""
+
+    start: int
+    end: int
+    last: bool
+    keys: str
+    data: str
+
+
+@dataclass(frozen=True)
+class NewTask:
+    """`params` is JSON text. A `total` of None asks the manager to list."""
+
+    job: str
+    queue: str
+    key: str | None
+    priority: int
+    params: str
+    remote: bool
+    max_failed: int | None
+    max_failed_percent: float | None
+    has_finish: bool
+    total: int | None
+
+
+def create(
+    db: Database | Borrowed, task: NewTask, first: ItemBatch, rest: Iterable[ItemBatch] | None
+) -> tuple[int, str | None]:
+    """Store a task with its items and its manager's message, all or nothing.
+
+    Returns its id and None or, if its key is taken, the first task's id and params.
+    """
+    values = vars(task) | first._asdict()
+    if rest is None:
+        [(task_id, first_params)] = db.write(_CREATE, values)
+        return task_id, first_params
+    with db.transaction() as session:
+        [(task_id, first_params)] = session.rows(_CREATE, values)
+        for batch in rest if first_params is None else ():
+            session.rows(
+                "SELECT fanout.insert_items(%(task)s, %(start)s, %(keys)s, %(data)s)",
+                {"task": task_id} | batch._asdict(),
+            )
+    return task_id, first_params
+
+
+def to_status(row: Row) -> TaskStatus:
+    """Read STATUS_COLUMNS."""
+    values = {
+        name: value.astimezone(UTC) if isinstance(value, datetime) else value
+        for name, value in zip(_FIELDS, row, strict=True)
+    }
+    return TaskStatus(**values | {"state": TaskState(values["state"])})  # type: ignore[arg-type]
+
+
+def status(db: Executor, task_id: int) -> TaskStatus | None:
+    rows = db.rows(f"SELECT {STATUS_COLUMNS} FROM fanout.task t WHERE id = %(id)s", {"id": task_id})
+    return to_status(rows[0]) if rows else None
+
+
+def page(db: Executor, *, job: str | None, state: TaskState | None, before: int | None, limit: int) -> list[TaskStatus]:
+    """Tasks with ids below `before`, newest first."""
+    rows = db.rows(
+        f"""SELECT {STATUS_COLUMNS} FROM fanout.task t
+            WHERE (%(before)s IS NULL OR t.id < %(before)s)
+                AND (%(job)s IS NULL OR job = %(job)s) AND (%(state)s IS NULL OR state = %(state)s)
+            ORDER BY t.id DESC LIMIT %(limit)s""",
+        {"job": job, "state": state, "before": before, "limit": limit},
+    )
+    return [to_status(row) for row in rows]
+
+
+def control(db: Database, task_id: int, action: Action) -> tuple[TaskState | None, bool]:
+    """Apply a user's action. Returns the state that it met (None for no such task), and whether that allowed it."""
+    # A retry resets all its items in one statement, however many they are. Nothing else wants a closed task's row.
+    [(state, allowed)] = db.write(
+        "SELECT * FROM fanout.control_task(%(id)s, %(action)s)",
+        {"id": task_id, "action": action},
+        deadline=math.inf if action == "retry" else 30,
+    )
+    return state and TaskState(state), bool(allowed)
+
+
+def clear_batch(db: Database, task_id: int) -> bool:
+    """Remove one batch of a paused or cancelling task's waiting work. Returns whether more is left."""
+    return bool(db.write("SELECT fanout.clear_task(%(id)s)", {"id": task_id})[0][0])
+
+
+def clearing(db: Executor) -> list[int]:
+    """The tasks that `clear_batch` has work on."""
+    return [task_id for (task_id,) in db.rows("SELECT id FROM fanout.task WHERE clearing")]

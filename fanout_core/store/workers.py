@@ -1,0 +1,139 @@
+"""Workers' leases and declarations, and the claims of workers and processes that are gone."""
+
+import json
+import math
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+from fanout_core.store import arrays
+from fanout_core.store.database import Database, Executor
+from fanout_core.vocabulary.catalog import JobInfo
+
+# Claims walk past the index entries of settled messages, and autovacuum looks only once a minute.
+_DEAD_ROWS_TO_VACUUM = 30_000
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One bound of a queue or limit. None is "not set", and infinity is "no bound"."""
+
+    kind: str
+    name: str
+    deployed: bool
+    concurrency: float | None
+    rate: float | None
+    period: float | None
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """`actors` gives each one's timeout, and `lease` its length, in seconds."""
+
+    host: str
+    pid: int
+    queues: list[str]
+    actors: dict[str, float | None]
+    processes: int
+    threads: int
+    lease: float
+    declarations: list[Declaration]
+    jobs: list[JobInfo]
+
+
+class HeldClaim(NamedTuple):
+    message_id: str
+    token: int
+    task_id: int | None
+    position: int | None
+    actor: str
+    attempt: int
+
+
+class Chores(NamedTuple):
+    """Workers whose lease has lapsed, tasks that need clearing, and whether the queue needs a vacuum."""
+
+    lapsed: list[int]
+    clearing: list[int]
+    bloated: bool
+
+
+def register(db: Database, worker: int, info: WorkerInfo) -> None:
+    """Start a lease, and bring the worker's caps, limits and jobs into force."""
+    described = asdict(info, dict_factory=lambda pairs: {k: "Infinity" if v == math.inf else v for k, v in pairs})
+    db.write("SELECT fanout.register_worker(%(id)s, %(info)s)", {"id": worker, "info": json.dumps(described)})
+
+
+def renew(db: Database, worker: int, draining: bool, deadline: float) -> bool:
+    """Extend a lease. Returns false if the worker has been reclaimed."""
+    return bool(
+        db.write(
+            """UPDATE fanout.worker SET expires_at = clock_timestamp() + lease, draining = %(draining)s
+               WHERE id = %(id)s RETURNING id""",
+            {"id": worker, "draining": draining},
+            deadline=deadline,
+        )
+    )
+
+
+def chores(db: Executor, seen_up_for: float) -> Chores:
+    """A lease counts as lapsed only for a caller that has seen the database up for the whole of one."""
+    [row] = db.rows(
+        """SELECT
+               ARRAY(SELECT id FROM fanout.worker
+                     WHERE expires_at < clock_timestamp() AND lease <= fanout.seconds(%(up)s)
+                         AND lease <= clock_timestamp() - pg_postmaster_start_time()),
+               ARRAY(SELECT id FROM fanout.task WHERE clearing),
+               pg_stat_get_dead_tuples(oid) > %(dead)s + pg_stat_get_live_tuples(oid) / 10
+                   AND (pg_stat_get_last_vacuum_time(oid) > clock_timestamp() - interval '2 s') IS NOT TRUE
+                   AND pg_has_role(relowner, 'USAGE')
+           FROM pg_class WHERE oid = 'fanout.queue'::regclass""",
+        {"up": seen_up_for, "dead": _DEAD_ROWS_TO_VACUUM},
+    )
+    return Chores(*row)
+
+
+def vacuum_queue(db: Database) -> None:
+    """Does nothing if a vacuum is under way."""
+    db.rows("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) fanout.queue", deadline=600)
+
+
+def reclaim(db: Database, worker: int) -> int | None:
+    """Remove a worker if its lease is still lapsed. Returns how many claims it held, each of which counts a death."""
+    held: int | None = db.write("SELECT fanout.remove_worker(%(id)s, true)", {"id": worker})[0][0]
+    return held
+
+
+def leave(db: Database, worker: int) -> None:
+    """End a lease, and hand back any claims free of charge."""
+    db.write("SELECT fanout.remove_worker(%(id)s, false)", {"id": worker}, deadline=3)
+
+
+def claims_of(db: Executor, process: int) -> list[HeldClaim]:
+    rows = db.rows(
+        "SELECT message_id::text, token, task_id, position, actor_name, attempt FROM fanout.queue WHERE owner = %(id)s",
+        {"id": process},
+    )
+    return [HeldClaim(*row) for row in rows]
+
+
+def remove_process(db: Database, worker: int, process: int) -> None:
+    """Hand back, free of charge, all that an ended process still holds."""
+    db.write("SELECT fanout.remove_process(%(worker)s, %(process)s)", {"worker": worker, "process": process})
+
+
+def revoke_unstarted(db: Database, process: int, started: Callable[[], Collection[int]], older_than: float) -> int:
+    """Hand back a process's claims that are more than `older_than` seconds old and whose tokens `started` omits."""
+    # The cut-off is fixed first: however late the next statement runs, it cannot reach a claim that started since.
+    [(cutoff,)] = db.rows("SELECT clock_timestamp() - fanout.seconds(%(age)s)", {"age": older_than})
+    count: int = db.write(
+        "SELECT fanout.release_claims(%(process)s, %(started)s, %(cutoff)s, 'released', NULL)",
+        {"process": arrays.plain([process]), "started": arrays.plain(started()), "cutoff": cutoff},
+    )[0][0]
+    return count
+
+
+def known_jobs(db: Executor) -> dict[str, JobInfo]:
+    """Every job that a worker has ever declared."""
+    rows = db.rows("SELECT name, queue, has_items, has_finish FROM fanout.job ORDER BY name")
+    return {row[0]: JobInfo(*row) for row in rows}
