@@ -1,0 +1,61 @@
+"""The `fanout` command."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from fanout_core.cli import batch, services, tasks
+from fanout_core.vocabulary.errors import FanoutError
+
+cli = typer.Typer(
+    help="Run one operation over many items, on Postgres alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so a database URL.
+)
+
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Run a batch": [batch.demo, batch.run],
+    "Tasks": [
+        tasks.submit,
+        tasks.tasks,
+        tasks.status,
+        tasks.results,
+        tasks.pause,
+        tasks.resume,
+        tasks.cancel,
+        tasks.retry,
+    ],
+    "Operate": [services.migrate, services.worker],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        cli.command(rich_help_panel=_panel)(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fanout {metadata.version('fanout-core')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _before_any_command(
+    app: Annotated[str | None, typer.Option(hidden=True)] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    if app:
+        os.environ["FANOUT_APP"] = app  # So that --app may also come before the command.
+
+
+def main() -> None:
+    """Exit with 0 when all went well, 1 on an error, 2 on wrong usage, and 3 when items did not succeed."""
+    try:
+        cli(prog_name="fanout")
+    except FanoutError as error:
+        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,3 @@
+from fanout_core.cli import main
+
+main()

@@ -1,0 +1,134 @@
+"""One run of a user's function under a claim: its timeout, and what its Context does in a worker."""
+
+import asyncio
+import json
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from types import CoroutineType
+from typing import Any, TypeVar
+
+import structlog
+from dramatiq.asyncio import get_event_loop_thread
+
+from fanout_core.actors import lines
+from fanout_core.actors.permit import Permit
+from fanout_core.actors.timer import Timer
+from fanout_core.api import Fanout, limit
+from fanout_core.api.job import Definition
+from fanout_core.broker.claim import Claim
+from fanout_core.broker.policy import Policy
+from fanout_core.broker.session import Session
+from fanout_core.store import claims
+from fanout_core.store.database import patiently
+from fanout_core.vocabulary.encoding import dumps
+from fanout_core.vocabulary.errors import Interrupted, TimedOut
+from fanout_core.vocabulary.values import Params
+
+T = TypeVar("T")
+
+# A handler's fields must not pass for these in the worker's log.
+_RESERVED = {"event", "level", "logger", "timestamp", "exc_info", "exception", "actor", "task_id", "item", "attempt"}
+
+log = structlog.get_logger("fanout_core.handler")
+
+
+class Run:
+    def __init__(
+        self, app: Fanout, job: Definition, policy: Policy, session: Session, claim: Claim, task: claims.ClaimedTask
+    ) -> None:
+        self.app = app
+        self.job = job
+        self.session = session
+        self.claim = claim
+        self.task = task
+        self._timer = Timer(session.host.board, claim.entry, policy.timeout)
+        self._permits: list[Permit] = []
+
+    def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
+        """Call a function, or await an async one, under the timeout."""
+        try:
+            try:
+                self._timer.start()
+                value = fn(*arguments)
+                return self.wait_for(value) if type(value) is CoroutineType else value
+            finally:
+                self._timer.stop()
+        finally:
+            if self._timer.fired:
+                self._timer.stop()  # TimedOut may have landed in the first one.
+                for permit in self._permits:
+                    permit.release(None)
+                limit.forget_nesting()
+
+    def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Run an awaitable on the process's event loop, and return only when it has really ended."""
+        ended: Future[tuple[Any, BaseException | None]] = Future()
+
+        async def guarded() -> None:
+            try:
+                ended.set_result((await awaitable, None))
+            except BaseException as error:  # SystemExit too, which would stop the loop for every other item.
+                ended.set_result((None, error))
+
+        loop_thread = get_event_loop_thread()
+        assert loop_thread is not None
+        with self._timer.paused():
+            self._timer.cancel_with(asyncio.run_coroutine_threadsafe(guarded(), loop_thread.loop).cancel)
+        value, error = ended.result()
+        self._timer.cancel_with(None)
+        if error is not None:
+            raise TimedOut if self._timer.fired and isinstance(error, asyncio.CancelledError) else error
+        result: T = value
+        return result
+
+    def ask(self, statement: Callable[..., T], *arguments: object) -> T:
+        """Call a store function that is safe to repeat. An outage costs the run nothing but time."""
+        with self._timer.paused():
+            return patiently(lambda: statement(self.session.db, *arguments))
+
+    @property
+    def task_id(self) -> str:
+        return str(self.task.id)
+
+    @property
+    def attempt(self) -> int:
+        return self.claim.attempt
+
+    @property
+    def idempotency_key(self) -> str:
+        return str(uuid.uuid5(uuid.UUID(self.task.salt), str(self.claim.position)))
+
+    @property
+    def cancelled(self) -> bool:
+        return self.claim.cancelled or self._timer.fired
+
+    @property
+    def limit_order(self) -> Sequence[str]:
+        return list(self.app.catalog.limits)
+
+    def params(self) -> Params:
+        params = Params(json.loads(self.task.params))
+        params.remote = self.task.remote
+        return params
+
+    def log(self, message: object, fields: dict[str, Any]) -> None:
+        claim, text, fields = self.claim, lines.text_of(message), lines.safe_fields(fields)
+        event = {"level": "info", "type": "log", "message": text, "actor": claim.actor_name}
+        event_json = dumps(event | {"key": claim.key, "attempt": claim.attempt, "fields": fields})
+        self.session.exchange.log(claims.LogLine(self.task.id, claim.message_id, claim.token, event_json))
+        shown = {f"field_{name}" if name in _RESERVED else name: value for name, value in fields.items()}
+        structlog.get_context(bound := log.bind()).update(shown | claim.log_fields())
+        bound.info(text)
+
+    def load_step(self, name: str) -> str | None:
+        return self.ask(claims.load_step, self.task.id, self.claim.position, name)
+
+    def save_step(self, name: str, value: str) -> None:
+        if not self.ask(claims.save_step, self.claim.message_id, self.claim.token, name, value):
+            raise Interrupted
+
+    def request_limit(self, name: str, cost: float) -> Permit:
+        with self._timer.paused():
+            self._permits.append(permit := Permit(self.session, self._timer, self.claim, name, cost))
+        return permit

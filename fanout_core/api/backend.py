@@ -1,0 +1,57 @@
+"""An app's way to its database. Nothing is read or opened until it is first needed."""
+
+import atexit
+from contextlib import ExitStack
+from functools import cached_property
+
+from fanout_core.store import connecting, listener, schema
+from fanout_core.store.database import Address, Database
+from fanout_core.vocabulary.errors import InvalidInput
+from fanout_core.vocabulary.settings import Settings, load_settings
+
+
+class Backend:
+    """`unchecked` is the database before its schema is known to be usable; all else goes through `db`."""
+
+    def __init__(self, database_url: str | None, listen_url: str | None) -> None:
+        self.create_embedded = False
+        self.is_embedded = False
+        self._database_url = database_url
+        self._listen_url = listen_url
+        self._embedded = ExitStack()
+        self.unchecked = Database(self._locate)
+        self.listener = listener.Listener(self.unchecked, listener.TASK)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings()
+
+    @property
+    def db(self) -> Database:
+        return schema.checked(self.unchecked)
+
+    def close(self) -> None:
+        """Close the connections, and let go of the embedded database. All of it reopens on demand."""
+        self.listener.close()
+        self.unchecked.close()
+        self._embedded.close()
+        vars(self.unchecked).pop("address", None)
+
+    def _locate(self) -> Address:
+        url, listen_url = self._database_url, self._listen_url
+        if not url and self.settings.database_url:
+            url = self.settings.database_url.get_secret_value()
+        if not listen_url and self.settings.listen_url:
+            listen_url = self.settings.listen_url.get_secret_value()
+        for given in filter(None, (url, listen_url)):
+            connecting.parse_url(given)
+        return Address(url, listen_url) if url else Address(self._join_embedded())
+
+    def _join_embedded(self) -> str:
+        from fanout_core import embedded
+
+        if not (self.create_embedded or embedded.exists(embedded.DEFAULT_FOLDER)):
+            raise InvalidInput("no database: set FANOUT_DATABASE_URL, or run `fanout dev` here for an embedded one")
+        atexit.register(self.close)
+        self.is_embedded = True
+        return self._embedded.enter_context(embedded.embedded_database(embedded.DEFAULT_FOLDER))

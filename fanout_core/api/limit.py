@@ -1,0 +1,107 @@
+"""The block that `ctx.limit` returns."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Protocol
+
+from fanout_core.vocabulary import grading
+from fanout_core.vocabulary.errors import Misuse, RetryLater
+
+_SHUT_WITHOUT_HEADER = 5.0  # Seconds that a 429 with no Retry-After holds a limit shut.
+
+# For each thread or asyncio task, so that calls side by side in `gather` do not count as nested.
+_innermost: ContextVar[str | None] = ContextVar("fanout_innermost_limit", default=None)
+
+
+class Permit(Protocol):
+    """A place in a limit's line."""
+
+    def wait(self) -> None: ...
+
+    async def wait_async(self) -> None: ...
+
+    def release(self, shut: float | None) -> None: ...
+
+
+class Limits(Protocol):
+    @property
+    def limit_order(self) -> Sequence[str]: ...
+
+    def request_limit(self, name: str, cost: float) -> Permit: ...
+
+
+class LimitBlock:
+    """Use it with `with` or `async with`."""
+
+    def __init__(self, limits: Limits, name: str, cost: float) -> None:
+        if name not in limits.limit_order:
+            known = ", ".join(limits.limit_order) or "none"
+            raise Misuse(f"unknown limit {name!r}; declared with app.limit: {known}", "limit")
+        if isinstance(cost, bool) or not isinstance(cost, int | float) or not 0 <= cost < math.inf:
+            raise Misuse(f"cost must be a number, 0 or more, not {cost!r:.60}", "cost")
+        self._limits = limits
+        self._name = name
+        self._cost = cost
+        self._entered: list[tuple[Permit, str | None]] = []
+
+    def __enter__(self) -> None:
+        if asyncio._get_running_loop() is not None:
+            raise Misuse(f"use `async with ctx.limit({self._name!r})` in async code: `with` would block other items")
+        permit = self._request()
+        try:
+            permit.wait()
+        except BaseException:
+            permit.release(None)
+            raise
+        self._enter(permit)
+
+    async def __aenter__(self) -> None:
+        permit = self._request()
+        try:
+            await permit.wait_async()
+        except BaseException:
+            permit.release(None)
+            raise
+        self._enter(permit)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        permit, outer = self._entered.pop()
+        _innermost.set(outer)
+        permit.release(_shut_for(error) if error is not None else None)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _request(self) -> Permit:
+        outer, order = _innermost.get(), self._limits.limit_order
+        if outer is not None and order.index(self._name) <= order.index(outer):
+            raise Misuse(
+                f"taking the limit {self._name!r} inside {outer!r} could deadlock; "
+                f"limits nest once each, in the order of declaration: {', '.join(order)}"
+            )
+        return self._limits.request_limit(self._name, self._cost)
+
+    def _enter(self, permit: Permit) -> None:
+        self._entered.append((permit, _innermost.get()))
+        _innermost.set(self._name)
+
+
+def forget_nesting() -> None:
+    """Call after a run that took limits. A timeout may have cut it off between a block's body and its exit."""
+    _innermost.set(None)
+
+
+def _shut_for(error: BaseException) -> float | None:
+    if isinstance(error, RetryLater):
+        return error.seconds
+    if grading.http_status(error) != 429:
+        return None
+    seconds = grading.retry_after(error)
+    return _SHUT_WITHOUT_HEADER if seconds is None else seconds

@@ -1,0 +1,111 @@
+"""A handle on one submitted task."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from fanout_core.api.backend import Backend
+from fanout_core.store import items, listener, tasks
+from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, NotFound
+from fanout_core.vocabulary.states import ItemState, parse_state
+from fanout_core.vocabulary.values import ItemRecord, TaskStatus
+
+_POLL = 0.5  # Seconds between reads while waiting, in case a notification was missed.
+_PAGE = 1000
+
+
+class Task:
+    """One submission of a job. It holds no state of its own, so any program on any pod can have one."""
+
+    def __init__(self, backend: Backend, number: int) -> None:
+        self._backend = backend
+        self._number = number
+
+    @property
+    def id(self) -> str:
+        return str(self._number)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The params that it was submitted with."""
+        return self.status().params
+
+    def status(self) -> TaskStatus:
+        """A snapshot of its state and counters."""
+        status = tasks.status(self._backend.db, self._number)
+        if status is None:
+            raise no_such_task(self.id)
+        return status
+
+    def wait(self, timeout: float | None = None) -> TaskStatus:
+        """Return its status once it has closed and `on_finish` has ended.
+
+        Raises TimeoutError after `timeout` seconds. It waits through a restart of the database.
+        """
+        give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
+        changed = threading.Event()
+        seen = "the database did not answer"
+        with self._backend.listener.subscribed(listener.TASK, self.id, lambda _: changed.set()):
+            while True:
+                changed.clear()
+                with suppress(DatabaseUnavailable):
+                    status = self.status()
+                    if status.done:
+                        return status
+                    seen = f"it is {status.state}, with {status.settled} of {status.total or 0} items settled"
+                if (left := give_up_at - time.monotonic()) <= 0:
+                    raise TimeoutError(f"task {self.id} did not end within {timeout:g} s: {seen}")
+                changed.wait(min(left, _POLL))
+
+    def items(self, state: ItemState | str | None = None) -> Iterator[ItemRecord]:
+        """Stream its items in submission order: all of them, or those in one state. No transaction stays open."""
+        return self._stream_items(None if state is None else parse_state(ItemState, state))
+
+    def pause(self) -> None:
+        """Start nothing new but what a worker already holds. Running items finish and are recorded."""
+        self._control("pause")
+
+    def resume(self) -> None:
+        """Carry on after a pause."""
+        self._control("resume")
+
+    def cancel(self) -> None:
+        """Cancel the waiting items. Running ones finish and are recorded, and then the task closes."""
+        self._control("cancel")
+
+    def retry_failed(self) -> None:
+        """Reopen a closed task for every item that did not succeed, with fresh retries. Steps are kept."""
+        self._control("retry")
+
+    def _stream_items(self, state: ItemState | None) -> Iterator[ItemRecord]:
+        after = -1
+        while page := items.page(self._backend.db, self._number, state=state, after=after, limit=_PAGE):
+            yield from page
+            after = page[-1].position
+
+    def _control(self, action: tasks.Action) -> None:
+        db = self._backend.db
+        state, allowed = tasks.control(db, self._number, action)
+        if state is None:
+            raise no_such_task(self.id)
+        if not allowed:
+            raise Conflict(f"cannot {action} task {self.id} while it is {state}")
+        # Workers and the sweeper carry this on if the caller goes away.
+        while action in ("pause", "cancel") and tasks.clear_batch(db, self._number):
+            pass
+
+    def __repr__(self) -> str:
+        return f"Task({self.id!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and (other._backend, other._number) == (self._backend, self._number)
+
+    def __hash__(self) -> int:
+        return hash(self._number)
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f"no task has the id {task_id!r:.80}")

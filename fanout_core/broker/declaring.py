@@ -1,0 +1,60 @@
+"""What a worker tells the database about itself."""
+
+import math
+import os
+import socket
+from collections.abc import Iterator, Mapping
+
+import structlog
+
+from fanout_core.broker.policy import Policy
+from fanout_core.store.workers import Declaration, WorkerInfo
+from fanout_core.vocabulary.catalog import Catalog
+from fanout_core.vocabulary.parsing import Rate
+from fanout_core.vocabulary.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+
+def worker_info(
+    catalog: Catalog,
+    settings: Settings,
+    policies: Mapping[str, Policy],
+    *,
+    queues: list[str],
+    processes: int,
+    threads: int,
+) -> WorkerInfo:
+    if unknown := settings.limits.keys() - catalog.limits.keys():
+        log.warning("setting_ignored", variable="FANOUT_LIMITS", undeclared=sorted(unknown))
+    if unknown := settings.caps.keys() - {*queues, *catalog.queues, *(job.queue for job in catalog.jobs.values())}:
+        log.warning("setting_ignored", variable="FANOUT_CAPS", undeclared=sorted(unknown))
+    return WorkerInfo(
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        queues=queues,
+        actors={name: policy.timeout if policy.timeout < math.inf else None for name, policy in policies.items()},
+        processes=processes,
+        threads=threads,
+        lease=settings.lease,
+        declarations=list(_declarations(catalog, settings, queues)),
+        jobs=list(catalog.jobs.values()),
+    )
+
+
+def _declarations(catalog: Catalog, settings: Settings, queues: list[str]) -> Iterator[Declaration]:
+    for name in queues:
+        yield Declaration("queue", name, False, catalog.cap(name).concurrency or math.inf, *_pace(None))
+        if name in settings.caps:
+            yield Declaration("queue", name, True, settings.caps[name] or math.inf, None, None)
+    for name, limit in catalog.limits.items():
+        yield Declaration("limit", name, False, limit.concurrency or math.inf, *_pace(limit.rate))
+        if setting := settings.limits.get(name):
+            given = setting.model_fields_set
+            concurrency = (setting.concurrency or math.inf) if "concurrency" in given else None
+            pace = _pace(Rate.parse(setting.rate) if setting.rate else None) if "rate" in given else (None, None)
+            yield Declaration("limit", name, True, concurrency, *pace)
+
+
+def _pace(rate: Rate | None) -> tuple[float, float]:
+    return (rate.amount, rate.period) if rate else (math.inf, 1)

@@ -1,0 +1,112 @@
+"""The claims that a process holds, from their arrival until they are settled."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from fanout_core.broker.board import ENTRIES, Board
+from fanout_core.broker.claim import Claim
+from fanout_core.broker.policy import Policy
+from fanout_core.vocabulary.states import Verdict
+
+_WINDOW = 0.03  # Prefetch only what should start within this many seconds, or one pod would hoard a small task.
+_QUICK = _WINDOW / 3  # Items that take longer gain nothing from a prefetch.
+_MOST_PREFETCHED = 600  # For a queue. Larger sets make no faster statements.
+STALE = 0.25  # A prefetched claim that has waited this long was misjudged, and is handed back.
+
+
+class Holdings:
+    """Worker threads call `start` and `end`. All else belongs to the exchange's thread."""
+
+    def __init__(
+        self, board: Board, threads: int, policies: Mapping[str, Policy], on_end: Callable[[Claim], None]
+    ) -> None:
+        self.held: dict[int, Claim] = {}
+        self._board = board
+        self._threads = threads
+        self._policies = policies
+        self._on_end = on_end
+        # Whoever pops a claim from here, to start it or to hand it back, has it alone.
+        self._waiting: dict[int, tuple[Claim, float]] = {}
+        self._free_entries = list(reversed(range(ENTRIES)))
+        self._durations: dict[str, float] = {}
+
+    @property
+    def any_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, claim: Claim, now: float) -> None:
+        claim.entry = self._free_entries.pop()
+        self.held[claim.token] = claim
+        self._waiting[claim.token] = (claim, min(now + STALE, claim.start_by) if claim.quick else claim.start_by)
+
+    def start(self, claim: Claim) -> bool:
+        """Returns false if the claim must not run."""
+        if self._waiting.pop(claim.token, None) is None:
+            return False
+        limit = claim.options.get("time_limit")
+        timeout = limit / 1000 if limit else self._policies[claim.actor_name].timeout
+        # Mark first and check after: the supervisor revokes what is unmarked, and kills when nothing is marked.
+        self._board.start(claim.entry, claim.token, time.monotonic() + timeout)
+        now = time.monotonic()
+        if now > claim.start_by or self._board.draining:
+            claim.conclude(Verdict.RELEASED)
+            self.end(claim)
+            return False
+        claim.started_at = now
+        return True
+
+    def end(self, claim: Claim) -> None:
+        self._board.finish(claim.entry)
+        claim.ended_at = time.monotonic()
+        self._on_end(claim)
+
+    def withdraw(self, claim: Claim, verdict: Verdict) -> None:
+        """End a claim without running it, unless it has started."""
+        if self._waiting.pop(claim.token, None) is not None:
+            claim.conclude(verdict)
+            self.end(claim)
+
+    def hand_back_stale(self, now: float) -> None:
+        draining = self._board.draining
+        for claim, stale_at in list(self._waiting.values()):
+            if draining or now > stale_at:
+                self.withdraw(claim, Verdict.RELEASED)
+                self._durations.pop(claim.queue_name, None)
+
+    def remove(self, claim: Claim) -> None:
+        self._board.clear(claim.entry)
+        self._free_entries.append(claim.entry)
+        del self.held[claim.token]
+
+    def running(self) -> list[Claim]:
+        return [claim for claim in self.held.values() if claim.started_at and not claim.ended_at]
+
+    def learn(self, queue: str, mean_duration: float) -> None:
+        self._durations[queue] = (self._durations.get(queue, mean_duration) + mean_duration) / 2
+
+    def forget(self, queue: str) -> None:
+        """The queue has run dry, and its next task may be nothing like its last."""
+        if not any(claim.queue_name == queue for claim in self.held.values()):
+            self._durations.pop(queue, None)
+
+    def room(self, now: float) -> tuple[int, dict[str, int]]:
+        """The free threads and, for each queue whose items are quick, how many more of them to hold."""
+        slots = self._threads
+        ahead: Counter[str] = Counter()
+        for claim in self.held.values():
+            if claim.ended_at:
+                continue
+            if claim.quick and not 0 < claim.started_at < now - _WINDOW:
+                ahead[claim.queue_name] += 1
+            else:
+                slots -= 1
+        slots = 0 if self._board.draining else max(0, min(slots, len(self._free_entries)))
+        entries = len(self._free_entries) - slots
+        spares = {}
+        for queue, duration in self._durations.items():
+            if duration < _QUICK:
+                target = min(int(slots * (1 + _WINDOW / max(duration, 1e-6))), _MOST_PREFETCHED)
+                spares[queue] = max(0, min(target - ahead[queue], entries))
+                entries -= spares[queue]
+        return slots, spares

@@ -1,0 +1,66 @@
+"""All that runs beside one Dramatiq Worker: its exchange, its limiter and its listener."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from queue import SimpleQueue
+
+import structlog
+
+from fanout_core.broker.claim import Claim
+from fanout_core.broker.consumer import Consumer
+from fanout_core.broker.exchange import Exchange, Host
+from fanout_core.broker.limiter import Limiter
+from fanout_core.broker.policy import Policy
+from fanout_core.store import listener
+from fanout_core.store.database import Database
+from fanout_core.vocabulary.states import Verdict
+
+_FLUSH_SECONDS = 5.0  # How long a stopped Worker waits for its last outcomes to be written.
+
+log = structlog.get_logger(__name__)
+
+
+class Session:
+    def __init__(self, db: Database, host: Host, queues: list[str], policies: Mapping[str, Policy], threads: int):
+        self.db = db
+        self.host = host
+        self._arrivals: dict[str, SimpleQueue[Claim]] = {queue: SimpleQueue() for queue in queues}
+        self._stack = ExitStack()
+        own = db.with_pool(1)
+        self._stack.callback(own.close)
+        self.exchange = Exchange(own, host, queues, policies, threads, self._deliver)
+        self.limiter = Limiter(db, host)
+
+    def start(self) -> None:
+        for part in (self.limiter, self.exchange):
+            thread = threading.Thread(target=part.run, name=f"fanout-{type(part).__name__.lower()}", daemon=True)
+            thread.start()
+            self._stack.callback(thread.join, _FLUSH_SECONDS)
+            self._stack.callback(part.close)
+        ears = listener.Listener(self.db, listener.WORK, listener.STOP, listener.LIMIT)
+        self._stack.callback(ears.close)
+        self._stack.enter_context(ears.subscribed(listener.WORK, None, self.exchange.wake))
+        self._stack.enter_context(ears.subscribed(listener.STOP, None, self.exchange.recheck))
+        self._stack.enter_context(ears.subscribed(listener.LIMIT, str(self.host.process_id), self.limiter.wake))
+
+    def consumer(self, queue: str, timeout: float) -> Consumer:
+        return Consumer(self._arrivals.setdefault(queue, SimpleQueue()), self.exchange.holdings, timeout)
+
+    def drain(self) -> None:
+        """Claim nothing more, and hand back what has not started or is waiting for a limit."""
+        self.host.board.drain()
+        self.exchange.wake()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _deliver(self, claim: Claim) -> None:
+        try:
+            # Dramatiq would keep a message with an `eta` in memory. The row's due time has served for that.
+            claim.options.pop("eta", None)
+        except Exception:
+            log.exception("message_undecodable", message_id=claim.message_id)
+            self.exchange.holdings.withdraw(claim, Verdict.FAILED)
+        else:
+            self._arrivals[claim.queue_name].put(claim)

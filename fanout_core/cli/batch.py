@@ -1,0 +1,110 @@
+"""`fanout run` and `fanout demo`: the database, workers, a task and its results, in one command."""
+
+import importlib
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fanout_core import files
+from fanout_core.api import Fanout, Task
+from fanout_core.api.submitting import unknown_job
+from fanout_core.cli import display, options
+from fanout_core.cli.local import local_workers, prepare_database
+from fanout_core.cli.progress import follow
+from fanout_core.vocabulary.errors import FanoutError, InvalidInput, UnknownJob
+from fanout_core.vocabulary.settings import DEFAULT_APP
+from fanout_core.vocabulary.states import TaskState
+from fanout_core.vocabulary.values import TaskStatus
+
+_INTERRUPTED = 130  # As a shell reports Ctrl-C, so that a script does not carry on without its results.
+
+
+def run(
+    job: Annotated[str | None, typer.Argument(help="The job's name.", show_default=False)] = None,
+    items: options.Items = None,
+    param: options.Params = None,
+    out: options.Out = None,
+    task_id: Annotated[str | None, typer.Option("--task", metavar="ID", help="Resume this task instead.")] = None,
+    key: options.Key = None,
+    priority: options.Priority = 0,
+    max_failed: options.MaxFailed = None,
+    processes: options.Processes = options.DEFAULT_PROCESSES,
+    threads: options.Threads = options.DEFAULT_THREADS,
+    key_column: options.KeyColumn = None,
+    encoding: options.Encoding = None,
+    format: options.Format = None,
+    sheet: options.Sheet = None,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """Run a job to its end: database, workers, progress bar and results."""
+    params = options.parse_params(param)
+    if job is None and task_id is None:
+        raise typer.BadParameter("name a job, or a task to resume with --task")
+    if out is not None:
+        files.check_writable(out)
+    with options.open_app(app_spec) as app:
+        if task_id is None:
+            _check_job(app, str(job))
+            given = options.read_items(items, key_column, encoding, format, sheet)
+            prepare_database(app)
+            task = app.submit(str(job), given, params=params, key=key, priority=priority, max_failed=max_failed)
+        else:
+            task = app.task(task_id)
+            _check_job(app, its_job := task.status().job)
+            if job not in (None, its_job):
+                raise InvalidInput(f"task {task.id} belongs to the job {its_job!r}, not {job!r}")
+        status = _work_on(app, app_spec, task, processes, threads, out)
+        code = display.report_end(task, status)
+        if out is None and display.stdout.is_terminal:
+            display.print_first_results(task, status.total or 0)
+        elif status.total or status.state is TaskState.COMPLETED:  # A failed listing must not empty an earlier file.
+            display.write_results(task, out)
+    raise typer.Exit(code)
+
+
+def demo() -> None:
+    """Make sample PDFs, one of them corrupt, extract them and show the results."""
+    with options.open_app(DEFAULT_APP) as app, tempfile.TemporaryDirectory(prefix="fanout-demo-") as folder:
+        # The bundled app is loaded by name, like any other.
+        importlib.import_module("fanout_workers.samples").write_samples(Path(folder))
+        display.say("Extracting sample PDFs. One is corrupt on purpose: it fails, and the rest finish.")
+        prepare_database(app)
+        task = app.submit("extract_documents", params={"folder": folder})
+        status = _work_on(app, DEFAULT_APP, task, options.DEFAULT_PROCESSES, options.DEFAULT_THREADS, None)
+        display.print_first_results(task, status.total or 0)
+        display.report_end(task, status)
+        if status.state is not TaskState.COMPLETED or status.failed != 1:
+            raise FanoutError("the demo expected exactly one failure, its corrupt file")
+        display.say("Next, your own: fanout run extract_documents --param folder=DIR --out results.jsonl")
+
+
+def _check_job(app: Fanout, name: str) -> None:
+    if name not in app.jobs:
+        raise UnknownJob(unknown_job(name, app.jobs))
+
+
+def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, out: Path | None) -> TaskStatus:
+    """Run workers until the task is done. If it is interrupted or paused, say how to resume, and exit."""
+    status = task.status()
+    if status.state is TaskState.PAUSED:
+        task.resume()
+    # On a shared database, other queues' work belongs to other workers.
+    queues = None if app.backend.is_embedded else [status.queue]
+    with local_workers(app, spec, queues, processes, threads) as workers:
+        status = follow(task, lambda seen: workers.draining or seen.state is TaskState.PAUSED)
+        if interrupted := workers.draining and not status.done:
+            grace = app.backend.settings.grace
+            display.say(f"Stopping. Running items get {grace:g} s to finish; Ctrl-C again hands them back now.")
+            if app.backend.is_embedded and status.state is not TaskState.CANCELLING:
+                task.pause()  # Or the next run in this folder would take it up, and pay for it, unasked.
+    if (status := task.status()).done:
+        return status
+    command = ["fanout", "run", status.job, "--task", task.id]
+    command += [*(["--out", str(out)] if out else []), *(["--app", spec] if spec != DEFAULT_APP else [])]
+    why = "stopped" if interrupted else f"paused{f': {status.error}' if status.error else ''}"
+    display.say(f"Task {task.id} is {why} ({display.counts(status)}). To resume:", "yellow")
+    display.say(f"  {shlex.join(command)}")
+    raise typer.Exit(_INTERRUPTED if interrupted else 1)

@@ -1,0 +1,90 @@
+"""Showing tasks and items to a person. Users' text is never read as markup or as terminal control codes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fanout_core import files
+from fanout_core.api import Task
+from fanout_core.vocabulary.encoding import dumps
+from fanout_core.vocabulary.states import ItemState, TaskState
+from fanout_core.vocabulary.values import TaskStatus
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_FAILURES_SHOWN = 10
+_RESULTS_SHOWN = 20
+
+
+def plain(value: object) -> str:
+    """One line, with control characters spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def say(line: str, style: str | None = None) -> None:
+    """A line for the person, on standard error, so that standard output stays data."""
+    stderr.print(plain(line), style=style, soft_wrap=True)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """On a terminal the last column is cut to fit. Elsewhere nothing is."""
+    cells = [[plain("" if cell is None else cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=stdout.is_terminal)
+    for header in headers:
+        table.add_column(header, no_wrap=True, ratio=1 if header == headers[-1] else None)
+    for row in cells:
+        table.add_row(*map(Text, row))
+    if stdout.is_terminal:
+        stdout.print(table)
+    else:
+        with (wide := Console(width=100_000)).capture() as captured:
+            wide.print(table)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def counts(status: TaskStatus) -> str:
+    if status.total is None:
+        return "items not listed yet"
+    cancelled = f", {status.cancelled:,} cancelled" if status.cancelled else ""
+    return f"{status.succeeded:,} of {status.total:,} succeeded, {status.failed:,} failed{cancelled}"
+
+
+def report_end(task: Task, status: TaskStatus) -> int:
+    """Say how a task ended, and return the exit status for that."""
+    unsuccessful = status.failed + status.cancelled
+    good = status.state is TaskState.COMPLETED and status.finish_error is None
+    reason = f": {status.error}" if status.error else ""
+    say(f"Task {task.id} {status.state}{reason} ({counts(status)})", "green" if good and not unsuccessful else "yellow")
+    for item in islice(task.items(ItemState.FAILED), _FAILURES_SHOWN):
+        say(f"  failed: {item.key}: {item.error:.300}")
+    if status.failed > _FAILURES_SHOWN:
+        say(f"  and {status.failed - _FAILURES_SHOWN:,} more: fanout results {task.id} --state failed")
+    if status.finish_error:
+        say(f"on_finish failed: {status.finish_error}", "yellow")
+    elif status.result is not None:
+        say(f"Result: {dumps(status.result):.2000}")
+    return 3 if unsuccessful else 0 if good else 1
+
+
+def print_first_results(task: Task, total: int) -> None:
+    shown = islice(task.items(), _RESULTS_SHOWN)
+    rows = [(f"{item.key:.48}", item.state, f"{item.error or dumps(item.result):.100}") for item in shown]
+    if rows:
+        print_table(["key", "state", "result or error"], rows)
+    if total > _RESULTS_SHOWN:
+        say(f"These are the first {_RESULTS_SHOWN}. For all of them: fanout results {task.id} --out results.jsonl")
+
+
+def write_results(task: Task, out: Path | None, state: str | None = None) -> None:
+    """To a file, or as JSON Lines to standard output."""
+    records = task.items(state)
+    for warning in files.write_results(lambda: records, out or Path("-")):
+        say(f"warning: {warning}", "yellow")

@@ -1,0 +1,78 @@
+"""Arguments that several commands share, and what is made of them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fanout_core import files
+from fanout_core.api import Fanout
+from fanout_core.telemetry import logs
+from fanout_core.vocabulary.settings import load_settings
+from fanout_core.vocabulary.values import Item
+from fanout_core.worker.loading import load_app
+
+DEFAULT_PROCESSES = 2  # Not the number of CPUs: in a pod, that is the node's.
+DEFAULT_THREADS = 8
+_FILE = "Reading --items"
+
+AppSpec = Annotated[str, typer.Option("--app", envvar="FANOUT_APP", metavar="MODULE:NAME", help="The Fanout app.")]
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Processes = Annotated[int, typer.Option(min=1, max=1024, help="Worker processes.")]
+Threads = Annotated[int, typer.Option(min=1, max=1024, help="Items that each process runs at once.")]
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results here: .jsonl, .csv or .xlsx.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", metavar="K=V", help="K=V is a string and K:=V is JSON. Repeatable.")
+]
+Key = Annotated[str | None, typer.Option(help="Submitting the same key again gives the first task.")]
+Priority = Annotated[int, typer.Option(help="A higher one goes first.")]
+MaxFailed = Annotated[str | None, typer.Option(metavar="N|N%", help="Fail the task when more items than this fail.")]
+Items = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, xlsx or lines; - for standard input."),
+]
+KeyColumn = Annotated[str | None, typer.Option(help="The column that holds each item's key.", rich_help_panel=_FILE)]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8.", rich_help_panel=_FILE)]
+Format = Annotated[
+    str | None,
+    typer.Option(help=f"If the file's ending does not say: {', '.join(files.INPUT_FORMATS)}.", rich_help_panel=_FILE),
+]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.", rich_help_panel=_FILE)]
+
+
+@contextmanager
+def open_app(spec: str) -> Iterator[Fanout]:
+    """The app, with logging set up. An embedded database that it joins is let go at the end."""
+    logs.configure(load_settings())
+    with closing(load_app(spec)) as app:
+        yield app
+
+
+def parse_params(given: list[str] | None) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for pair in given or ():
+        left, equals, value = pair.partition("=")
+        name = left.removesuffix(":")
+        if not (equals and name):
+            raise typer.BadParameter(f"{pair!r} is neither K=V nor K:=JSON", param_hint="--param")
+        if name in params:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--param")
+        try:
+            params[name] = value if name == left else json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise typer.BadParameter(f"the value of {name!r} is not JSON: {error}", param_hint="--param") from None
+    return params
+
+
+def read_items(
+    source: str | None, key_column: str | None, encoding: str | None, format: str | None, sheet: str | None
+) -> Iterator[Item] | None:
+    if source is not None:
+        return files.read_items(source, key_column=key_column, encoding=encoding, format=format, sheet=sheet)
+    if key_column or encoding or format or sheet:
+        raise typer.BadParameter("--key-column, --encoding, --format and --sheet need --items")
+    return None

@@ -1,0 +1,118 @@
+"""Commands that submit, show and steer tasks."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from fanout_core import files
+from fanout_core.api import Task
+from fanout_core.cli import display, options
+from fanout_core.cli.progress import follow
+from fanout_core.vocabulary.encoding import dumps
+from fanout_core.vocabulary.settings import DEFAULT_APP
+
+_TIME = "%Y-%m-%d %H:%M:%S"
+
+
+def submit(
+    job: Annotated[str, typer.Argument(help="The job's name.")],
+    items: options.Items = None,
+    param: options.Params = None,
+    key: options.Key = None,
+    priority: options.Priority = 0,
+    max_failed: options.MaxFailed = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Show its progress until it ends.")] = False,
+    key_column: options.KeyColumn = None,
+    encoding: options.Encoding = None,
+    format: options.Format = None,
+    sheet: options.Sheet = None,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """Submit a task for the workers, and print its id."""
+    params = options.parse_params(param)
+    given = options.read_items(items, key_column, encoding, format, sheet)
+    with options.open_app(app_spec) as app:
+        task = app.submit(job, given, params=params, key=key, priority=priority, max_failed=max_failed)
+        print(task.id, flush=True)
+        if watch:
+            raise typer.Exit(display.report_end(task, follow(task)))
+
+
+def tasks(
+    job: Annotated[str | None, typer.Option(help="Only this job's.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 50,
+    as_json: options.AsJson = False,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """List tasks, newest first."""
+    with options.open_app(app_spec) as app:
+        found = [task.status() for task in app.tasks(job=job, state=state, limit=limit)]
+    if as_json:
+        print(dumps([each.as_dict() for each in found]))
+    else:
+        rows = [(s.id, s.job, s.state, s.created_at.astimezone().strftime(_TIME), display.counts(s)) for s in found]
+        display.print_table(["id", "job", "state", "submitted", "items"], rows)
+
+
+def status(task_id: options.TaskId, as_json: options.AsJson = False, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+    """Show a task's state and counts."""
+    with options.open_app(app_spec) as app:
+        seen = app.task(task_id).status()
+    if as_json:
+        print(dumps(seen.as_dict()))
+        return
+    lines = {
+        "task": f"{seen.id} ({seen.job}, on the queue {seen.queue})",
+        "state": seen.state,
+        "items": display.counts(seen),
+        "error": seen.error,
+        "result": None if seen.result is None else f"{dumps(seen.result):.2000}",
+        "on_finish": "running" if seen.finishing else seen.finish_error,
+        "submitted": seen.created_at.astimezone().strftime(_TIME),
+        "closed": seen.closed_at and seen.closed_at.astimezone().strftime(_TIME),
+    }
+    for label, value in lines.items():
+        if value:
+            print(f"{label:<10} {display.plain(value)}")
+
+
+def results(
+    task_id: options.TaskId,
+    state: Annotated[str | None, typer.Option(help="Only the items in this state.")] = None,
+    out: options.Out = None,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """Write a task's items with their results, as JSON Lines unless the file's ending says CSV or xlsx."""
+    if out is not None:
+        files.check_writable(out)
+    with options.open_app(app_spec) as app:
+        display.write_results(app.task(task_id), out, state)
+
+
+def pause(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+    """Start no more of a task's items. Running ones finish."""
+    _steer(app_spec, task_id, Task.pause)
+
+
+def resume(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+    """Carry on with a paused task."""
+    _steer(app_spec, task_id, Task.resume)
+
+
+def cancel(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+    """Cancel a task's waiting items. Running ones finish."""
+    _steer(app_spec, task_id, Task.cancel)
+
+
+def retry(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+    """Reopen a closed task for every item that did not succeed."""
+    _steer(app_spec, task_id, Task.retry_failed)
+
+
+def _steer(app_spec: str, task_id: str, action: Callable[[Task], None]) -> None:
+    with options.open_app(app_spec) as app:
+        action(task := app.task(task_id))
+        seen = task.status()
+    print(f"Task {seen.id} is {seen.state} ({display.counts(seen)})")

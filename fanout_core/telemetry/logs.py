@@ -1,0 +1,72 @@
+"""One stream of structured logs on standard error, Dramatiq's and other libraries' included."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from fanout_core.vocabulary.settings import Settings
+
+
+class Subject(Protocol):
+    def log_fields(self) -> Mapping[str, Any]: ...
+
+
+# What the current thread is running. Its fields are built only when a line is logged, which most items never cause.
+subject: ContextVar[Subject | None] = ContextVar("fanout_log_subject", default=None)
+
+# At INFO these log each request, migration step or thread start.
+_CHATTY = ("alembic", "httpx", "httpcore", "dramatiq.middleware.asyncio", "dramatiq.worker.Worker")
+
+
+class _CurrentStderr(logging.Handler):
+    """A progress bar replaces sys.stderr while it runs, so that lines print above it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            # One write, so that the lines of several processes do not interleave.
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+
+def configure(settings: Settings) -> None:
+    """Take over the process's logging: JSON lines, or readable ones on a terminal."""
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    terminal = sys.stderr.isatty()
+    readable = settings.log_format == "console" or (settings.log_format == "auto" and terminal)
+    shared: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        _add_subject,
+        structlog.stdlib.add_log_level,
+        structlog.stdlib.add_logger_name,
+        structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable),
+        # Never a renderer that shows local variables, which may hold keys.
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+    )
+    renderer: Processor = (
+        structlog.dev.ConsoleRenderer(colors=terminal, exception_formatter=structlog.dev.plain_traceback)
+        if readable
+        else structlog.processors.JSONRenderer(skipkeys=True)
+    )
+    handler = _CurrentStderr()
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
+    logging.basicConfig(handlers=[handler], level=level, force=True)
+    logging.captureWarnings(True)
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(max(level, logging.WARNING))
+
+
+def _add_subject(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+    running = subject.get()
+    return event if running is None else {**running.log_fields(), **event}

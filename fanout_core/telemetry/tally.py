@@ -1,0 +1,80 @@
+"""A worker's metrics. Processes send their supervisor what they have counted, so totals outlive any process."""
+
+import threading
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+Labels = tuple[str, ...]
+Counts = list[tuple[str, Labels, list[float]]]
+
+# Seconds, from a no-op item to the default timeout.
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+class Series(NamedTuple):
+    name: str
+    labels: Labels
+    help: str
+
+
+OUTCOMES = Series("fanout_outcomes_total", ("queue", "job_name", "outcome"), "Items that succeeded or failed for good.")
+RETRIES = Series("fanout_retries_total", ("queue", "job_name"), "Runs that ended in an error and spent a retry.")
+DEATHS = Series("fanout_process_deaths_total", ("cause",), "Worker processes that crashed, hung or were stopped.")
+HANDLER = Series("fanout_handler_seconds", ("queue", "job_name"), "Time in handlers, waits for limits included.")
+QUEUE_WAIT = Series("fanout_queue_wait_seconds", ("queue",), "Time from an item being ready to its claim.")
+LIMIT_WAIT = Series("fanout_limit_wait_seconds", ("limit",), "Time that handlers waited for a limit.")
+SETTLE = Series("fanout_settle_seconds", (), "Time of a round trip that settles outcomes and claims more work.")
+COUNTERS = (OUTCOMES, RETRIES, DEATHS)
+HISTOGRAMS = (HANDLER, QUEUE_WAIT, LIMIT_WAIT, SETTLE)
+
+
+class Tally(Collector):
+    """Counters, and histograms held as a count for each bucket followed by the sum."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._values: dict[tuple[str, Labels], list[float]] = {}
+
+    def count(self, series: Series, labels: Labels, amount: int = 1) -> None:
+        self.add([(series.name, labels, [amount])])
+
+    def observe(self, series: Series, labels: Labels, durations: Iterable[float]) -> None:
+        values = [0.0] * (len(BUCKETS) + 2)
+        for seconds in durations:
+            values[bisect_left(BUCKETS, seconds)] += 1
+            values[-1] += seconds
+        self.add([(series.name, labels, values)])
+
+    def add(self, counts: Counts) -> None:
+        """Add what `take` returned, here or in another process."""
+        with self._lock:
+            for name, labels, values in counts:
+                key = (name, tuple(labels))
+                before = self._values.get(key)
+                self._values[key] = [a + b for a, b in zip(before, values, strict=True)] if before else values
+
+    def take(self) -> Counts:
+        """Return all that was counted since the last call."""
+        with self._lock:
+            values, self._values = self._values, {}
+        return [(name, labels, counted) for (name, labels), counted in values.items()]
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            rows = sorted(self._values.items())
+        for series in COUNTERS:
+            counter = CounterMetricFamily(series.name, series.help, labels=series.labels)
+            for labels, values in ((key[1], values) for key, values in rows if key[0] == series.name):
+                counter.add_metric(labels, values[0])
+            yield counter
+        bounds = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+        for series in HISTOGRAMS:
+            histogram = HistogramMetricFamily(series.name, series.help, labels=series.labels)
+            for labels, values in ((key[1], values) for key, values in rows if key[0] == series.name):
+                histogram.add_metric(labels, list(zip(bounds, accumulate(values[:-1]), strict=True)), values[-1])
+            yield histogram

@@ -1,0 +1,104 @@
+"""The supervisor's handle on one of its processes."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+
+import psutil
+
+from fanout_core.broker.board import Board
+from fanout_core.broker.lease import new_id
+from fanout_core.telemetry.tally import Tally
+from fanout_core.worker.process import Orders
+
+# Ctrl-C reaches the whole process group, and it is the supervisor's to act on. Fanout's own imports come after that.
+_BOOT = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from fanout_core.worker.process import main; main()"
+)
+
+
+class Member:
+    """`kill_at` is the end of its grace period, once it has been told to drain."""
+
+    def __init__(self, orders: Callable[..., Orders], environment: Mapping[str, str], output: int | None) -> None:
+        self.id = new_id()
+        self.kill_at = math.inf
+        self.killed = False
+        self.revoked_at = 0.0
+        self._stopped_since: float | None = None
+        self._unread = b""
+        self._reports, reporting = os.pipe()
+        os.set_blocking(self._reports, False)
+        try:
+            with tempfile.TemporaryFile() as shared:
+                self.board = Board(shared.fileno())
+                given = orders(process_id=self.id, board_descriptor=shared.fileno(), report_descriptor=reporting)
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", "-u", "-c", _BOOT, json.dumps(asdict(given))],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    pass_fds=(shared.fileno(), reporting),
+                )
+        except OSError:
+            os.close(self._reports)
+            raise
+        finally:
+            os.close(reporting)
+
+    @property
+    def retiring(self) -> bool:
+        return self.kill_at < math.inf
+
+    def retire(self, grace: float) -> None:
+        """Have it claim nothing more, and exit once its running items have ended."""
+        self.board.drain()
+        self.kill_at = min(self.kill_at, time.monotonic() + grace)
+        if not self.board.ready:
+            self.kill_at = time.monotonic()  # It may be importing for a long while yet, and it holds nothing.
+
+    def kill(self) -> None:
+        """Kill it and whatever its handlers started, which would otherwise go on outside any cap."""
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self.process.pid).children(recursive=True)
+        self.killed = True
+        self.process.kill()
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+
+    def stopped_for(self, now: float) -> float:
+        """For how many seconds on end a signal has been seen to hold it."""
+        stopped = False
+        with suppress(psutil.Error):
+            stopped = now - self.board.pulse > 1 and psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
+        self._stopped_since = (self._stopped_since or now) if stopped else None
+        return now - (self._stopped_since or now)
+
+    def cause_of_death(self) -> str:
+        code = self.process.returncode
+        if code >= 0:
+            return f"its process exited with status {code}"
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        return f"its process was killed by {name}" + (" (often: out of memory)" if name == "SIGKILL" else "")
+
+    def read_reports(self, tally: Tally) -> None:
+        with suppress(BlockingIOError):
+            while received := os.read(self._reports, 1 << 16):
+                self._unread += received
+        *reports, self._unread = self._unread.split(b"\n")
+        for report in reports:
+            tally.add(json.loads(report))
+
+    def close(self) -> None:
+        os.close(self._reports)

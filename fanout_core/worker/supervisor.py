@@ -1,0 +1,174 @@
+"""The supervisor: it holds the lease, and replaces processes that die, hang or are stopped. It runs no handler."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import structlog
+
+from fanout_core import actors
+from fanout_core.api import Fanout
+from fanout_core.broker.lease import Lease
+from fanout_core.store.database import reconnect_delay
+from fanout_core.telemetry.tally import DEATHS, Tally
+from fanout_core.vocabulary.errors import InvalidInput
+from fanout_core.worker.member import Member
+from fanout_core.worker.process import Orders
+from fanout_core.worker.recovery import Recovery
+
+_TICK = 0.1
+_UNWIND = 2.0  # Seconds that a timed-out run gets to unwind by itself. Dramatiq's own timer ticks once a second.
+_LAST_WRITES = 2.0  # Seconds to wait for the database on the way out.
+_SLOWEST_RESTART = 10.0
+
+log = structlog.get_logger(__name__)
+
+
+class Supervisor:
+    """`app_spec` is how its processes import `app`. They get `environment`, and write to the descriptor `output`."""
+
+    def __init__(
+        self,
+        app: Fanout,
+        app_spec: str,
+        *,
+        queues: Sequence[str] | None = None,
+        processes: int = 1,
+        threads: int = 8,
+        environment: Mapping[str, str] | None = None,
+        output: int | None = None,
+    ) -> None:
+        actors.install(app)
+        declared = sorted(app.broker.queues)
+        if unknown := sorted(set(queues or ()) - set(declared)):
+            raise InvalidInput(f"unknown queue {unknown[0]!r}; the app has: {', '.join(declared) or 'none'}", "queues")
+        if not declared:
+            raise InvalidInput(f"the app {app_spec!r} declares no job and no actor", "app")
+        db = app.backend.unchecked
+        self.tally = Tally()
+        for cause in ("crashed", "hung", "stopped"):
+            self.tally.count(DEATHS, (cause,), 0)
+        self._settings = app.backend.settings
+        self._info = app.broker.worker_info(sorted(set(queues or declared)), processes, threads)
+        self._lease = Lease(db, self._info)
+        self._recovery = Recovery(db, self._lease.worker_id, app.broker.policies())
+        self._spawn = partial(
+            Member,
+            partial(Orders, app_spec, self._info.queues, threads, os.getpid(), self._lease.worker_id),
+            {**os.environ, "FANOUT_DATABASE_URL": db.address.url, **(environment or {})},
+            output,
+        )
+        self._members: list[Member] = []
+        self._grace: float | None = None
+        self._failed_starts = 0
+        self._spawn_at = 0.0
+        self._was_ready = False
+        self._ticked_at = time.monotonic()
+
+    @property
+    def alive(self) -> bool:
+        """Whether its loop is turning. The database has no part in this, so that an outage restarts no pod."""
+        return time.monotonic() - self._ticked_at < 30
+
+    @property
+    def ready(self) -> bool:
+        """Whether it holds its lease, has had all its processes running, and is not draining."""
+        return self._was_ready and self._lease.held and self._grace is None
+
+    @property
+    def draining(self) -> bool:
+        return self._grace is not None
+
+    def stop(self, grace: float | None = None) -> None:
+        """Drain: running items get `grace` seconds (FANOUT_GRACE). Safe in a signal handler, and from any thread."""
+        self._grace = self._settings.grace if grace is None else grace
+        for member in list(self._members):
+            member.board.drain()
+
+    def run(self) -> None:
+        """Supervise until stopped and drained. The kernel kills the processes if the calling thread ends."""
+        info = self._info
+        log.info("worker_starting", queues=info.queues, processes=info.processes, threads=info.threads)
+        self._lease.start()
+        try:
+            while self._members or self._grace is None:
+                if self._lease.fatal:
+                    raise self._lease.fatal
+                self._tick()
+                time.sleep(_TICK)
+        finally:
+            for member in self._members:
+                member.kill()
+                member.process.wait()
+            self._recovery.close(_LAST_WRITES)
+            self._lease.stop()
+        log.info("worker_stopped")
+
+    def _tick(self) -> None:
+        now = self._ticked_at = time.monotonic()
+        if self._grace is not None and not self._lease.draining:
+            self._lease.draining = True
+            log.info("worker_draining", grace=self._grace)
+        for member in list(self._members):
+            ended = member.process.poll() is not None
+            member.read_reports(self.tally)
+            if ended:
+                self._reap(member, now)
+            elif not member.killed:
+                self._watch(member, now)
+        active = [member for member in self._members if not member.retiring]
+        if not self._was_ready and sum(member.board.ready for member in active) == self._info.processes:
+            self._was_ready = True
+            log.info("worker_ready")
+        # A replacement starts while the old process drains, but at most one for each.
+        wanted = min(self._info.processes - len(active), 2 * self._info.processes - len(self._members))
+        if self._grace is None and now >= self._spawn_at:
+            try:
+                self._members.extend(self._spawn() for _ in range(wanted))
+            except OSError as error:
+                log.error("process_not_started", error=str(error))
+                self._back_off(now)
+
+    def _watch(self, member: Member, now: float) -> None:
+        started = member.board.started()
+        hung = _overdue(started, now)
+        if hung and not member.retiring:
+            log.warning("process_hung", pid=member.process.pid, timed_out=len(hung))
+            self.tally.count(DEATHS, ("hung",))
+            member.retire(self._settings.grace)
+        elif self._grace is not None or member.board.draining:
+            member.retire(self._settings.grace if self._grace is None else self._grace)
+            if now >= member.kill_at or (hung and hung == member.board.started().keys()):
+                member.kill()
+
+        lease, silent_for = self._info.lease, now - member.board.pulse
+        if member.stopped_for(now) > lease:
+            log.warning("process_stopped", pid=member.process.pid)
+            self.tally.count(DEATHS, ("stopped",))
+            member.kill()
+        elif silent_for > lease and now - member.revoked_at > lease / 5:
+            member.revoked_at = now
+            self._recovery.revoke_unstarted(member.id, member.board, lease)
+
+    def _reap(self, member: Member, now: float) -> None:
+        self._members.remove(member)
+        member.close()
+        started = member.board.started()
+        in_flight = set() if member.killed else {token for token, deadline in started.items() if deadline}
+        if not member.killed and (in_flight or member.process.returncode or not member.board.draining):
+            log.error("process_died", pid=member.process.pid, cause=member.cause_of_death(), in_flight=len(in_flight))
+            self.tally.count(DEATHS, ("crashed",))
+        if member.board.ready:
+            self._failed_starts = 0
+        else:
+            self._back_off(now)
+        self._recovery.process_ended(member.id, _overdue(started, now), in_flight, member.cause_of_death())
+
+    def _back_off(self, now: float) -> None:
+        self._failed_starts += 1
+        self._spawn_at = now + reconnect_delay(self._failed_starts + 2, _SLOWEST_RESTART)
+
+
+def _overdue(started: Mapping[int, float], now: float) -> set[int]:
+    return {token for token, deadline in started.items() if 0 < deadline < now - _UNWIND}
