@@ -80,7 +80,14 @@ class Deployment:
         """Start one `fanout worker` with this many processes, or as many workers of a peer, and wait until ready."""
         if self.system.kind == "fanout":
             port = free_port()
-            command = [str(Path(sys.executable).with_name("fanout")), "worker", "--port", str(port)]
+            command = [
+                str(Path(sys.executable).with_name("fanout")),
+                "worker",
+                "--host",
+                "127.0.0.1",
+                "--port",
+                str(port),
+            ]
             command += ["--app", "benchmarks.drivers.fanout_app:app", "--processes", str(processes)]
             command += ["--threads", str(threads)] if threads else []
             self._add_worker(command).wait_until(partial(_answers_ready, port), "become ready")

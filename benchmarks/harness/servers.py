@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,9 @@ class Postgres(PostgresServer):
         try:
             yield f"{self.url.rpartition('/')[0]}/{name}"
         finally:
-            execute(self.url, f"DROP DATABASE {name} WITH (FORCE)")
+            # Ctrl-C reaches the server too, and may have stopped it already.
+            with suppress(psycopg2.OperationalError):
+                execute(self.url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager
