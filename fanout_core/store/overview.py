@@ -1,0 +1,152 @@
+"""How queues, limits and workers stand. Every reading is cheap whatever the backlog, and takes no lock."""
+
+import math
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from fanout_core.store.database import Database, Executor, Row, Values
+
+# "stored": no worker declares it now, so its last value stands. "default": no worker has declared it yet.
+Source = Literal["operator", "deployment", "code", "stored", "default"]
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    """A queue's cap and load. Durations are seconds."""
+
+    name: str
+    concurrency: int | None  # None is no cap.
+    source: Source
+    ready: int  # Items and ordinary messages that are due and unclaimed.
+    delayed: int  # In backoff, or sent with a delay.
+    running: int  # Claims that count against the cap, those of a lost worker included.
+    control: int  # Managers and on_finish, due or running.
+    items_left: int  # Items with no outcome yet, in tasks that are neither paused nor ending.
+    demand: int  # Threads that it could keep busy now.
+    oldest_wait: float  # Of the work that is due; 0 if there is none.
+    stalled_for: float  # How long due work has waited with no item claimed.
+    workers: int  # Live, and not draining.
+    threads: int  # Of those workers, which may serve other queues too.
+
+
+@dataclass(frozen=True)
+class LimitStatus:
+    """A limit's bounds and use. It allows `rate` units in each `period` seconds. None is no bound."""
+
+    name: str
+    concurrency: int | None
+    source: Source
+    rate: float | None
+    period: float | None
+    rate_source: Source
+    running: int  # Handlers that hold it.
+    waiting: int
+    rate_used: float  # Units granted in the last period.
+    spent: float  # Units ever granted while it had a rate.
+    shut_for: float  # Seconds left of a provider's Retry-After.
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """A worker that holds its lease. `threads` is for each process, and `running` counts its claims."""
+
+    id: str
+    host: str
+    pid: int
+    queues: list[str]
+    processes: int
+    threads: int
+    running: int
+    draining: bool
+    started_at: datetime
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    """Workers whose lease was reclaimed, the claims that they held, and when the last sweep ended."""
+
+    reclaimed_workers: int
+    reclaimed_claims: int
+    swept_at: datetime | None
+
+
+class Impatient:
+    """An Executor whose statements together get `seconds`, on the server too, so that none piles up behind a lock."""
+
+    def __init__(self, db: Database, seconds: float) -> None:
+        self._db = db
+        self._until = time.monotonic() + seconds
+
+    def rows(self, sql: str, values: Values = None) -> list[Row]:
+        left = max(self._until - time.monotonic(), 0.001)
+        return self._db.rows(f"SET LOCAL statement_timeout = {math.ceil(left * 1000)}; {sql}", values, deadline=left)
+
+
+def _source(column: str) -> str:
+    return f"""CASE WHEN a.name IS NULL THEN 'default' WHEN a.operator_{column} IS NOT NULL THEN 'operator' ELSE (
+        SELECT CASE bool_or(d.deployed) WHEN true THEN 'deployment' WHEN false THEN 'code' ELSE 'stored' END
+        FROM fanout.declaration d WHERE d.kind = a.kind AND d.name = a.name AND d.{column} IS NOT NULL) END"""
+
+
+def queues(db: Executor) -> list[QueueStatus]:
+    """Every queue that is declared or has work, by name."""
+    rows = db.rows(
+        f"""SELECT q.name, nullif(l.cap, 'infinity')::bigint, {_source("concurrency")},
+                l.ready, l.delayed, l.running, l.control, l.items_left, l.demand, l.oldest_wait, l.stalled_for, w.*
+            FROM unnest(ARRAY(SELECT fanout.queue_names())) q(name)
+                LEFT JOIN fanout.allowance a ON a.kind = 'queue' AND a.name = q.name,
+                fanout.queue_load(q.name) l,
+                LATERAL (
+                    SELECT count(*), coalesce(sum(processes * threads), 0) FROM fanout.worker
+                    WHERE q.name = ANY (queues) AND expires_at > statement_timestamp() AND NOT draining) w
+            ORDER BY q.name"""
+    )
+    return [QueueStatus(*row) for row in rows]
+
+
+def limits(db: Executor) -> list[LimitStatus]:
+    """Every limit that a worker has ever declared, by name."""
+    rows = db.rows(
+        f"""SELECT a.name, nullif(a.concurrency, 'infinity')::bigint, {_source("concurrency")},
+                nullif(a.rate, 'infinity'), CASE WHEN a.rate < 'infinity' THEN a.period END, {_source("rate")}, s.*,
+                coalesce(p.spent - (
+                    SELECT spent_before FROM fanout.spend
+                    WHERE limit_name = a.name AND at > statement_timestamp() - fanout.seconds(a.period)
+                    ORDER BY spent_before LIMIT 1), 0)::float8,
+                coalesce(p.spent, 0)::float8,
+                date_part('epoch', greatest(p.shut_until, statement_timestamp()) - statement_timestamp())
+            FROM fanout.allowance a LEFT JOIN fanout.pace p ON p.limit_name = a.name, LATERAL (
+                SELECT count(*) FILTER (WHERE held), count(*) FILTER (WHERE NOT held) FROM fanout.slot
+                WHERE limit_name = a.name
+                    AND token = (SELECT q.token FROM fanout.queue q WHERE q.message_id = slot.message_id)) s
+            WHERE a.kind = 'limit' ORDER BY a.name"""
+    )
+    return [LimitStatus(*row) for row in rows]
+
+
+def workers(db: Executor) -> list[WorkerStatus]:
+    """The workers that hold their lease, oldest first."""
+    rows = db.rows(
+        """SELECT w.id::text, w.host, w.pid, w.queues, w.processes, w.threads, coalesce(c.number, 0), w.draining,
+               w.started_at
+           FROM fanout.worker w LEFT JOIN fanout.count_claims() c ON c.worker = w.id
+           WHERE w.expires_at > statement_timestamp() ORDER BY w.started_at, w.id"""
+    )
+    return [WorkerStatus(*row) for row in rows]
+
+
+def task_counts(db: Executor) -> dict[tuple[str, str], int]:
+    """By queue and state: every open task, and the newest 100,000 of those that closed in the last 24 hours."""
+    return {(queue, state): number for queue, state, number in db.rows("SELECT * FROM fanout.count_tasks()")}
+
+
+def upkeep(db: Executor) -> Upkeep:
+    """The totals are since the schema was created."""
+    [row] = db.rows(
+        """SELECT coalesce((SELECT value FROM fanout.counter WHERE name = 'reclaimed_workers'), 0),
+               coalesce((SELECT value FROM fanout.counter WHERE name = 'reclaimed_claims'), 0),
+               (SELECT max(finished_at) FROM fanout.sweep)"""
+    )
+    return Upkeep(*row)

@@ -1,0 +1,140 @@
+"""The server's metrics. They are read from the database at each scrape, so every replica reports the same."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import structlog
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fanout_core.store import overview
+from fanout_core.store.database import Database, Executor
+from fanout_core.vocabulary.errors import FanoutError
+from fanout_core.vocabulary.states import TaskState
+
+PATIENCE = 4.0  # Seconds. With a connection attempt's 3, a scrape ends inside Prometheus's default timeout of 10.
+
+# A metric's name, the field that it reports, and its help. A field of None, "no bound", is reported as +Inf.
+_QUEUE_GAUGES = (
+    ("fanout_queue_cap", "concurrency", "The most items that may run at once, across all workers."),
+    ("fanout_queue_ready", "ready", "Items and ordinary messages that are due and unclaimed."),
+    ("fanout_queue_delayed", "delayed", "Messages in backoff, or sent with a delay."),
+    ("fanout_queue_running", "running", "Claims that count against the cap."),
+    ("fanout_queue_control", "control", "Managers and on_finish calls that are due or running."),
+    ("fanout_queue_items_left", "items_left", "Items with no outcome yet, in tasks that are not paused or ending."),
+    ("fanout_queue_demand", "demand", "Threads that the queue could keep busy now."),
+    ("fanout_queue_oldest_wait_seconds", "oldest_wait", "How long the oldest due message has waited."),
+    ("fanout_queue_stalled_seconds", "stalled_for", "How long due work has waited with no item claimed."),
+    ("fanout_queue_workers", "workers", "Live workers that take work from the queue."),
+    ("fanout_queue_threads", "threads", "Threads of those workers."),
+)
+_LIMIT_GAUGES = (
+    ("fanout_limit_concurrency", "concurrency", "The most handlers that may hold the limit at once."),
+    ("fanout_limit_running", "running", "Handlers that hold the limit."),
+    ("fanout_limit_waiting", "waiting", "Handlers that wait for the limit."),
+    ("fanout_limit_shut_seconds", "shut_for", "What is left of a provider's Retry-After."),
+)
+
+Family = TypeVar("Family", CounterMetricFamily, GaugeMetricFamily)
+Labels = TypeVar("Labels", bound=tuple[str, ...])
+
+log = structlog.get_logger(__name__)
+
+
+class ClusterCollector(Collector):
+    """Reads on one connection of its own. If the database does not answer, it reports only `fanout_database_up 0`."""
+
+    def __init__(self, db: Database, patience: float = PATIENCE) -> None:
+        self._db = db.with_pool(1)
+        self._patience = patience
+        self._lock = threading.Lock()
+        self._metrics: list[Metric] = []
+        self._read_at = -math.inf
+
+    def describe(self) -> Iterable[Metric]:
+        """Keeps a registry from calling `collect` to learn the names."""
+        return []
+
+    def collect(self) -> Iterable[Metric]:
+        asked_at = time.monotonic()
+        with self._lock:
+            # Scrapes that overlap share one reading, so in an outage they do not wait one after another.
+            if self._read_at < asked_at:
+                self._metrics = self._read()
+                self._read_at = time.monotonic()
+            return self._metrics
+
+    def close(self) -> None:
+        """Close its connection. A later scrape opens another."""
+        self._db.close()
+
+    def _read(self) -> list[Metric]:
+        db = overview.Impatient(self._db, self._patience)
+        try:
+            metrics = [*_queues(db), *_limits(db), *_workers(db), *_upkeep(db)]
+        except FanoutError as error:
+            log.warning("metrics_unavailable", error=str(error))
+            metrics = []
+        up = GaugeMetricFamily("fanout_database_up", "Whether the database answered this scrape.", int(bool(metrics)))
+        return [up, *metrics]
+
+
+def _queues(db: Executor) -> Iterator[Metric]:
+    queues = overview.queues(db)
+    yield from _gauges(_QUEUE_GAUGES, "queue", queues)
+    tasks = {(queue.name, str(state)): 0 for queue in queues for state in TaskState} | overview.task_counts(db)
+    yield _filled(
+        GaugeMetricFamily("fanout_tasks", "Open tasks, and those closed in 24 hours.", labels=("queue", "state")), tasks
+    )
+
+
+def _limits(db: Executor) -> Iterator[Metric]:
+    limits = overview.limits(db)
+    yield from _gauges(_LIMIT_GAUGES, "limit", limits)
+    yield _filled(
+        GaugeMetricFamily("fanout_limit_rate", "Units that the limit allows each second.", labels=("limit",)),
+        {(each.name,): each.rate / each.period if each.rate is not None and each.period else None for each in limits},
+    )
+    yield _filled(
+        CounterMetricFamily("fanout_limit_spent_total", "Units granted under the limit's rate.", labels=("limit",)),
+        {(each.name,): each.spent for each in limits},
+    )
+
+
+def _workers(db: Executor) -> Iterator[Metric]:
+    workers = overview.workers(db)
+    draining = sum(worker.draining for worker in workers)
+    yield _filled(
+        GaugeMetricFamily("fanout_workers", "Workers that hold their lease.", labels=("state",)),
+        {("active",): len(workers) - draining, ("draining",): draining},
+    )
+    threads = sum(worker.processes * worker.threads for worker in workers if not worker.draining)
+    yield GaugeMetricFamily("fanout_worker_threads", "Threads of the active workers.", threads)
+
+
+def _upkeep(db: Executor) -> Iterator[Metric]:
+    upkeep = overview.upkeep(db)
+    yield CounterMetricFamily("fanout_reclaimed_workers_total", "Workers whose lease lapsed.", upkeep.reclaimed_workers)
+    yield CounterMetricFamily("fanout_reclaimed_claims_total", "Claims that they held.", upkeep.reclaimed_claims)
+    yield GaugeMetricFamily(
+        "fanout_sweeper_last_run_timestamp_seconds",
+        "When the last sweep ended, or 0 if none has.",
+        upkeep.swept_at.timestamp() if upkeep.swept_at else 0,
+    )
+
+
+def _gauges(
+    gauges: Iterable[tuple[str, str, str]], label: str, statuses: Sequence[overview.QueueStatus | overview.LimitStatus]
+) -> Iterator[Metric]:
+    for name, field, text in gauges:
+        values = {(status.name,): getattr(status, field) for status in statuses}
+        yield _filled(GaugeMetricFamily(name, text, labels=(label,)), values)
+
+
+def _filled(family: Family, values: Mapping[Labels, float | None]) -> Family:
+    for labels, value in values.items():
+        family.add_metric(labels, math.inf if value is None else value)
+    return family
