@@ -4,6 +4,7 @@ import math
 import os
 import socket
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import structlog
 
@@ -42,19 +43,29 @@ def worker_info(
     )
 
 
+def in_force(catalog: Catalog, settings: Settings, queues: list[str]) -> dict[tuple[str, str], Declaration]:
+    """By kind and name, what would hold if a worker of this app were the only one: its settings over its code."""
+    merged: dict[tuple[str, str], Declaration] = {}
+    for each in _declarations(catalog, settings, queues):
+        given = {field: value for field, value in vars(each).items() if value is not None}
+        merged[each.kind, each.name] = replace(merged.get((each.kind, each.name), each), **given)
+    return merged
+
+
 def _declarations(catalog: Catalog, settings: Settings, queues: list[str]) -> Iterator[Declaration]:
     for name in queues:
-        yield Declaration("queue", name, False, catalog.cap(name).concurrency or math.inf, *_pace(None))
+        yield Declaration("queue", name, False, catalog.cap(name).concurrency or math.inf, *pace(None))
         if name in settings.caps:
             yield Declaration("queue", name, True, settings.caps[name] or math.inf, None, None)
     for name, limit in catalog.limits.items():
-        yield Declaration("limit", name, False, limit.concurrency or math.inf, *_pace(limit.rate))
+        yield Declaration("limit", name, False, limit.concurrency or math.inf, *pace(limit.rate))
         if setting := settings.limits.get(name):
             given = setting.model_fields_set
             concurrency = (setting.concurrency or math.inf) if "concurrency" in given else None
-            pace = _pace(Rate.parse(setting.rate) if setting.rate else None) if "rate" in given else (None, None)
-            yield Declaration("limit", name, True, concurrency, *pace)
+            rate = pace(Rate.parse(setting.rate) if setting.rate else None) if "rate" in given else (None, None)
+            yield Declaration("limit", name, True, concurrency, *rate)
 
 
-def _pace(rate: Rate | None) -> tuple[float, float]:
+def pace(rate: Rate | None) -> tuple[float, float]:
+    """A rate as it is stored: an amount, and a period in seconds."""
     return (rate.amount, rate.period) if rate else (math.inf, 1)

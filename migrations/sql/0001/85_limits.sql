@@ -49,6 +49,8 @@ BEGIN
     -- Calls reach the provider a little unevenly, so the period is taken as 6% longer, and at most 3 s.
     span := fanout.seconds(a.period + least(a.period * 0.06, 3));
     unit := extract(epoch FROM span) / a.rate;
+    -- The last call may have been granted under a far higher rate. It delays the next by one period at most.
+    p.last_cost := least(p.last_cost, a.rate);
     free := a.concurrency - (SELECT count(*) FROM fanout.slot WHERE limit_name = p_limit AND held);
     turn := greatest(moment, p.shut_until, p.granted_at + fanout.seconds(p.last_cost * unit));
     FOR w IN
@@ -95,4 +97,25 @@ BEGIN
     RETURN json_build_object(
         'granted', granted, 'retry_in', retry_in, 'rate', nullif(a.rate, 'infinity'),
         'standing', ARRAY(SELECT ticket FROM fanout.slot WHERE limit_name = p_limit AND owner = p_process));
+END $$;
+
+-- Store an operator's values, where null keeps one as it is, or with p_reset drop them. Then wake whoever waits.
+CREATE FUNCTION fanout.operate(p_kind text, p_name text, p_reset boolean, p_concurrency float8, p_rate float8, p_period float8)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Waits out a claim or a grant that is under way, so that none can commit under the old value after this returns.
+    IF p_kind = 'queue' THEN
+        PERFORM fanout.lock_queue(p_name);
+        PERFORM pg_notify('fanout_work', p_name);
+    ELSE
+        PERFORM fanout.lock_limit(p_name);
+        PERFORM pg_notify('fanout_limit', owner::text) FROM fanout.slot WHERE limit_name = p_name AND NOT held;
+        UPDATE fanout.pace SET shut_until = '-infinity' WHERE limit_name = p_name AND p_reset;
+    END IF;
+    UPDATE fanout.allowance SET
+        operator_concurrency = CASE WHEN NOT p_reset THEN coalesce(p_concurrency, operator_concurrency) END,
+        operator_rate = CASE WHEN NOT p_reset THEN coalesce(p_rate, operator_rate) END,
+        operator_period = CASE WHEN NOT p_reset THEN coalesce(p_period, operator_period) END
+    WHERE kind = p_kind AND name = p_name;
 END $$;

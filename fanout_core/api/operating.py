@@ -1,0 +1,64 @@
+"""Changing caps and limits while workers run. An operator's value outranks all others, and survives restarts."""
+
+import math
+from enum import Enum
+
+from fanout_core.api.app import Fanout
+from fanout_core.broker import declaring
+from fanout_core.store import allowances
+from fanout_core.vocabulary.errors import InvalidInput, NotFound
+from fanout_core.vocabulary.parsing import Rate, check_integer
+
+
+class Keep(Enum):
+    """The type of KEEP, which leaves a bound as it is."""
+
+    KEEP = "keep"
+
+
+KEEP = Keep.KEEP
+
+
+def set_queue(app: Fanout, name: str, concurrency: int | None) -> None:
+    """Cap a queue across all pods. 0 holds its items, and None removes the cap. Running items are not interrupted."""
+    bound = _bound(concurrency)
+    _require(app, "queue", name)
+    allowances.override(app.backend.db, "queue", name, bound, None, None)
+
+
+def set_limit(app: Fanout, name: str, *, concurrency: int | Keep | None = KEEP, rate: str | Keep | None = KEEP) -> None:
+    """Change a limit's concurrency, its rate (such as "600/minute"), or both. None removes that bound."""
+    if concurrency is KEEP and rate is KEEP:
+        raise InvalidInput("give a concurrency, a rate or both")
+    bound = None if concurrency is KEEP else _bound(concurrency)
+    pace = (None, None) if rate is KEEP else declaring.pace(None if rate is None else Rate.parse(rate))
+    _require(app, "limit", name)
+    allowances.override(app.backend.db, "limit", name, bound, *pace)
+
+
+def reset_queue(app: Fanout, name: str) -> None:
+    """Go back to the cap in FANOUT_CAPS or the code."""
+    _require(app, "queue", name)
+    allowances.reset(app.backend.db, "queue", name)
+
+
+def reset_limit(app: Fanout, name: str) -> None:
+    """Go back to the bounds in FANOUT_LIMITS or the code, and reopen the limit if a 429 has shut it."""
+    _require(app, "limit", name)
+    allowances.reset(app.backend.db, "limit", name)
+
+
+def _bound(concurrency: int | None) -> float:
+    return math.inf if concurrency is None else check_integer(concurrency, "concurrency", 0)
+
+
+def _require(app: Fanout, kind: str, name: str) -> None:
+    """Raise NotFound unless the name is stored or this app declares it, in which case store it."""
+    stored = allowances.names(app.backend.db, kind)
+    if name in stored:
+        return
+    own = declaring.in_force(app.catalog, app.backend.settings, list(app.broker.queues))
+    if (kind, name) not in own:
+        known = sorted({*stored, *(each.name for each in own.values() if each.kind == kind)})
+        raise NotFound(f"unknown {kind} {name!r:.80}; known {kind}s: {', '.join(known) or 'none'}")
+    allowances.seed(app.backend.db, own[kind, name])
