@@ -1,10 +1,37 @@
 """Counting settled runs, a set at a time."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from dramatiq import Broker
 
 from fanout_core.broker.claim import Claim
-from fanout_core.telemetry.tally import HANDLER, OUTCOMES, QUEUE_WAIT, RETRIES, Tally
+from fanout_core.broker.policy import policy_of
+from fanout_core.store.workers import WorkerInfo
+from fanout_core.telemetry.tally import HANDLER, LIMIT_WAIT, OUTCOMES, QUEUE_WAIT, RETRIES, SETTLE, Labels, Tally
 from fanout_core.vocabulary.states import Verdict
+
+
+def start_at_zero(tally: Tally, broker: Broker, info: WorkerInfo) -> None:
+    """Create every series that the worker can raise. Prometheus sees no increase in a series' first sample."""
+    for actor in broker.actors.values():
+        if actor.queue_name in info.queues and not policy_of(actor).control:
+            labels = _labels(actor.queue_name, actor.actor_name)
+            _count_verdicts(tally, labels, [])
+            tally.observe(HANDLER, labels, [])
+    for queue in info.queues:
+        tally.observe(QUEUE_WAIT, (queue,), [])
+    for declared in info.declarations:
+        if declared.kind == "limit":
+            tally.observe(LIMIT_WAIT, (declared.name,), [])
+    tally.observe(SETTLE, (), [])
+
+
+def record_killed(tally: Tally, broker: Broker, actor_name: str, verdict: Verdict) -> None:
+    """Count a run that its supervisor ended, and that its process therefore never reported."""
+    actor = broker.get_actor(actor_name)
+    if not policy_of(actor).control:
+        _count_verdicts(tally, _labels(actor.queue_name, actor_name), [verdict])
 
 
 def record(tally: Tally, settled: list[Claim]) -> dict[str, float]:
@@ -16,13 +43,21 @@ def record(tally: Tally, settled: list[Claim]) -> dict[str, float]:
 
     durations: defaultdict[str, list[float]] = defaultdict(list)
     for (queue, actor), runs in groups.items():
-        labels = (queue, actor.removesuffix(".child"))
+        labels = _labels(queue, actor)
         seconds = [run.ended_at - run.started_at for run in runs]
         durations[queue] += seconds
         tally.observe(HANDLER, labels, seconds)
         tally.observe(QUEUE_WAIT, (queue,), [max(run.waited, 0) for run in runs])
-        verdicts = Counter(run.outcome.verdict for run in runs if run.outcome)
-        tally.count(RETRIES, labels, verdicts[Verdict.RETRY])
-        for verdict in (Verdict.SUCCEEDED, Verdict.FAILED):
-            tally.count(OUTCOMES, (*labels, str(verdict)), verdicts[verdict])
+        _count_verdicts(tally, labels, (run.outcome.verdict for run in runs if run.outcome))
     return {queue: sum(seconds) / len(seconds) for queue, seconds in durations.items()}
+
+
+def _labels(queue: str, actor_name: str) -> Labels:
+    return queue, actor_name.removesuffix(".child")
+
+
+def _count_verdicts(tally: Tally, labels: Labels, verdicts: Iterable[Verdict]) -> None:
+    counts = Counter(verdicts)
+    tally.count(RETRIES, labels, counts[Verdict.RETRY])
+    for verdict in (Verdict.SUCCEEDED, Verdict.FAILED):
+        tally.count(OUTCOMES, (*labels, str(verdict)), counts[verdict])
