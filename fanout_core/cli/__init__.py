@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fanout_core.cli import batch, services, tasks
+from fanout_core.cli import allowances, batch, services, tasks
 from fanout_core.vocabulary.errors import FanoutError
 
 cli = typer.Typer(
@@ -35,6 +35,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         cli.command(rich_help_panel=_panel)(_command)
+cli.add_typer(allowances.queues, name="queues", rich_help_panel="Operate")
+cli.add_typer(allowances.limits, name="limits", rich_help_panel="Operate")
 
 
 def _show_version(asked: bool) -> None:
