@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fanout_core.cli import allowances, batch, services, tasks
+from fanout_core.cli import allowances, batch, services, serving, tasks, upkeep
 from fanout_core.vocabulary.errors import FanoutError
 
 cli = typer.Typer(
@@ -30,7 +30,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         tasks.cancel,
         tasks.retry,
     ],
-    "Operate": [services.migrate, services.worker],
+    "Operate": [services.migrate, services.worker, upkeep.sweep, upkeep.doctor, serving.serve],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -1,0 +1,150 @@
+"""Checks of a deployment that change nothing. Each finding says what to do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import groupby
+
+from fanout_core.store import diagnosis, schema, sweeping
+from fanout_core.store.database import Database
+from fanout_core.upkeep.report import counted
+from fanout_core.vocabulary.errors import FanoutError, SchemaTooNew
+
+OLD_TRANSACTION = 300.0  # Seconds. A busy queue leaves hundreds of thousands of dead rows in that time.
+_OLD_IN_WRITES = 100_000  # The same, in transactions begun since, for a session whose start this role may not see.
+_SWEEP_OVERDUE = 3600.0  # Seconds: half the time after which a task counts as stuck.
+
+
+class Level(StrEnum):
+    """A fault keeps work from running or being counted now. A warning may be as intended."""
+
+    OK = "ok"
+    WARNING = "warning"
+    FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`advice` is None only at the level `ok`."""
+
+    check: str
+    level: Level
+    message: str
+    advice: str | None = None
+
+
+def diagnose(db: Database, old_transaction: float = OLD_TRANSACTION) -> list[Finding]:
+    """Run every check that the connection and the schema allow. `old_transaction` is in seconds."""
+    findings = [_connection(db)]
+    if findings[-1].level is Level.OK:
+        findings.append(_schema(db))
+    if findings[-1].level is Level.OK:
+        findings += [*_workers(db), *_queues(db), _sweeper(db), *_counters(db), *_transactions(db, old_transaction)]
+    return findings
+
+
+def _connection(db: Database) -> Finding:
+    try:
+        version, writable = diagnosis.server(db)
+    except FanoutError as error:
+        advice = "Check FANOUT_DATABASE_URL, and that the server runs and accepts this role from here."
+        return Finding("connection", Level.FAULT, str(error), advice)
+    if not writable:
+        advice = "Point FANOUT_DATABASE_URL at the primary, with a role that may write."
+        return Finding("connection", Level.FAULT, "the connection is read-only", advice)
+    return Finding("connection", Level.OK, f"PostgreSQL {version}")
+
+
+def _schema(db: Database) -> Finding:
+    try:
+        schema.check(db)
+    except SchemaTooNew as error:
+        return Finding("schema", Level.FAULT, str(error), "Install the fanout-core that migrated this database.")
+    except FanoutError as error:
+        advice = "Run `fanout migrate` as the schema's owner, and let this role use the schema `fanout`."
+        return Finding("schema", Level.FAULT, str(error), advice)
+    return Finding("schema", Level.OK, f"revision {schema.stored_revision(db)}")
+
+
+def _workers(db: Database) -> Iterator[Finding]:
+    live, lapsed = diagnosis.worker_counts(db)
+    if live:
+        yield Finding("workers", Level.OK, counted(live, "live worker"))
+    else:
+        advice = "Start one with `fanout worker`, unless they are scaled to zero on purpose."
+        yield Finding("workers", Level.WARNING, "no live worker", advice)
+    if lapsed:
+        advice = "A live worker or `fanout sweep` takes back the work. Look for a kill, or for lack of memory."
+        yield Finding("workers", Level.WARNING, f"the lease of {counted(lapsed, 'worker')} has lapsed", advice)
+
+
+def _queues(db: Database) -> Iterator[Finding]:
+    unserved = diagnosis.unserved(db)
+    for (queue, served), actors in groupby(unserved, lambda each: (each.queue, each.queue_served)):
+        names = ", ".join(each.actor for each in actors)
+        if served:
+            message = f"the queue {queue} has work for {names}, which none of its workers knows"
+            advice = "Start a worker whose --app declares that, or cancel the tasks."
+        else:
+            message = f"the queue {queue} has work for {names}, and no live worker"
+            advice = f"Start one with `fanout worker --queues {queue}`."
+        yield Finding("queues", Level.FAULT, message, advice)
+    if not unserved:
+        yield Finding("queues", Level.OK, "no work lacks a worker")
+
+
+def _sweeper(db: Database) -> Finding:
+    advice = "Run `fanout sweep` every few minutes. On Kubernetes, check its CronJob."
+    if (last := diagnosis.last_sweep(db)) is None:
+        return Finding("sweeper", Level.WARNING, "it has never run", advice)
+    seconds, problems = last
+    message = f"it last ran {_span(seconds)} ago"
+    if problems:
+        message += f", and could not sweep {counted(problems, 'task')}"
+        return Finding("sweeper", Level.FAULT, message, "Run `fanout sweep`, which names each one with its error.")
+    if seconds > _SWEEP_OVERDUE:
+        return Finding("sweeper", Level.WARNING, message, advice)
+    return Finding("sweeper", Level.OK, message)
+
+
+def _counters(db: Database) -> Iterator[Finding]:
+    tasks = sorted({*sweeping.unfinished_tasks(db), *sweeping.recent_tasks(db)})
+    sound = True
+    for task in tasks:
+        seen = sweeping.audit(db, task)
+        if seen is None or seen.counters == seen.rows:
+            continue
+        sound = False
+        differences = "; ".join(
+            f"{name}: {counter:,} counted, {rows:,} in its rows"
+            for name, counter, rows in zip(seen.rows._fields, seen.counters, seen.rows, strict=True)
+            if counter != rows
+        )
+        ended = seen.rows.succeeded + seen.rows.failed + seen.rows.cancelled
+        if seen.closed and not ended == seen.rows.items == seen.counters.items:
+            advice = "Its rows were changed outside Fanout. Restore them from a backup, or submit the task again."
+        else:
+            advice = "Run `fanout sweep`. If the task is busy, pause it first."
+        yield Finding("counters", Level.FAULT, f"task {task} differs from its rows ({differences})", advice)
+    if sound:
+        yield Finding("counters", Level.OK, f"they equal the rows in {counted(len(tasks), 'task')}")
+
+
+def _transactions(db: Database, older_than: float) -> Iterator[Finding]:
+    old = diagnosis.old_transactions(db, older_than, _OLD_IN_WRITES)
+    for pid, name, seconds in old:
+        age = f"over {_OLD_IN_WRITES:,} later transactions" if seconds is None else _span(seconds)
+        if pid is None:
+            who, remedy = f"the prepared transaction {name}", f"COMMIT PREPARED {name} or ROLLBACK PREPARED {name}"
+        else:
+            who, remedy = f"a transaction of process {pid} ({name})", f"SELECT pg_terminate_backend({pid})"
+        message = f"{who} has been open for {age}, and keeps vacuum from cleaning the queue"
+        yield Finding("transactions", Level.FAULT, message, f"Have its owner end it, or run: {remedy}")
+    if not old:
+        yield Finding("transactions", Level.OK, f"none is older than {_span(older_than)}")
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 0):.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"{seconds / 3600:,.0f} hours"
