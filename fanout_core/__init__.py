@@ -16,7 +16,7 @@ from fanout_core.vocabulary.errors import (
     UnknownJob,
 )
 from fanout_core.vocabulary.states import ItemState, TaskState
-from fanout_core.vocabulary.values import Item, ItemRecord, Params, TaskStatus
+from fanout_core.vocabulary.values import Event, Item, ItemRecord, Params, TaskStatus, Waiting
 
 if TYPE_CHECKING:
     from fanout_core.api import Context, Fanout, Job, Task
@@ -33,6 +33,7 @@ __all__ = [
     "Conflict",
     "Context",
     "DatabaseUnavailable",
+    "Event",
     "Fanout",
     "FanoutError",
     "InvalidInput",
@@ -50,4 +51,5 @@ __all__ = [
     "TaskState",
     "TaskStatus",
     "UnknownJob",
+    "Waiting",
 ]

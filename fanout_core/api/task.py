@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from fanout_core.api.backend import Backend
-from fanout_core.store import items, listener, tasks
+from fanout_core.api.following import Follower
+from fanout_core.store import events, items, listener, tasks, waiting
 from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, NotFound
 from fanout_core.vocabulary.states import ItemState, parse_state
-from fanout_core.vocabulary.values import ItemRecord, TaskStatus
+from fanout_core.vocabulary.values import Event, ItemRecord, TaskStatus, Waiting
 
 _POLL = 0.5  # Seconds between reads while waiting, in case a notification was missed.
 _PAGE = 1000
@@ -60,6 +61,17 @@ class Task:
                     raise TimeoutError(f"task {self.id} did not end within {timeout:g} s: {seen}")
                 changed.wait(min(left, _POLL))
 
+    def waiting(self) -> Waiting | None:
+        """What holds it back, or None if it is done or all that is left of it is running."""
+        return waiting.reasons(self._backend.db, [self._number]).get(self._number)
+
+    def events(self, after: int | None = None) -> Iterator[Event]:
+        """Stream its current progress, its kept log lines past the event `after`, what happens next, and `done`.
+
+        Progress from before the call is never replayed. It waits through a restart of the database.
+        """
+        return self._stream_events(Follower(after))
+
     def items(self, state: ItemState | str | None = None) -> Iterator[ItemRecord]:
         """Stream its items in submission order: all of them, or those in one state. No transaction stays open."""
         return self._stream_items(None if state is None else parse_state(ItemState, state))
@@ -79,6 +91,24 @@ class Task:
     def retry_failed(self) -> None:
         """Reopen a closed task for every item that did not succeed, with fresh retries. Steps are kept."""
         self._control("retry")
+
+    def _stream_events(self, follower: Follower) -> Iterator[Event]:
+        changed = threading.Event()
+        with self._backend.listener.subscribed(listener.TASK, self.id, lambda _: changed.set()):
+            while True:
+                # What happens just after a notification gets none of its own.
+                pause = listener.COALESCE if changed.is_set() else _POLL
+                changed.clear()
+                with suppress(DatabaseUnavailable):
+                    reading = events.read(self._backend.db, self._number, follower.position)
+                    if reading is None:
+                        raise no_such_task(self.id)
+                    yield from follower.advance(reading)
+                    if follower.done:
+                        return
+                    if not reading.complete:
+                        continue
+                changed.wait(pause)
 
     def _stream_items(self, state: ItemState | None) -> Iterator[ItemRecord]:
         after = -1

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
+from fanout_core.vocabulary.encoding import dumps
 from fanout_core.vocabulary.states import ItemState, TaskState
 
 
@@ -87,3 +89,40 @@ class TaskStatus:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         times = {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}
         return values | times | {"state": str(self.state)}
+
+
+EventKind = Literal["progress", "state", "log", "reset", "done"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened to a task. Pass its `id` as `after` to carry on from it.
+
+    The `data` of `progress` and `state` has the task's state, total, counters and error. That of `log` has `level`,
+    `type`, `message`, `actor`, `key`, `attempt` and `fields`. `reset` says that events were `missed`, as they are no
+    longer kept, and `done` has the last status.
+    """
+
+    kind: EventKind
+    id: int
+    at: datetime
+    data: dict[str, Any]
+
+    @cached_property
+    def json(self) -> str:
+        """Its data and its time, as one line of JSON."""
+        return dumps(self.data | {"at": self.at.isoformat()})
+
+
+WaitingReason = Literal[
+    "paused", "no_worker", "unknown_job", "listing", "limit", "at_cap", "backoff", "queued", "cancelling", "finishing"
+]
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """What holds a task back. `idle_seconds` is the time since it last made progress."""
+
+    reason: WaitingReason
+    message: str
+    idle_seconds: float

@@ -1,8 +1,12 @@
--- Append events and keep the newest 10,000. They are numbered under the task's row lock, so they commit in order.
+CREATE FUNCTION fanout.events_kept() RETURNS integer
+LANGUAGE sql IMMUTABLE AS $$ SELECT 10000 $$;
+
+-- Append events and keep the newest. They are numbered under the task's row lock, so they commit in order.
+-- Older progress samples stay for the rate chart: they thin out with age, to under 1,500 in a year.
 CREATE FUNCTION fanout.add_events(p_task bigint, p_kind text, p_data json[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    kept CONSTANT integer := 10000;
+    kept CONSTANT integer := fanout.events_kept();
     newest bigint;
 BEGIN
     UPDATE fanout.task SET last_event = last_event + cardinality(p_data) WHERE id = p_task RETURNING last_event INTO newest;
@@ -10,7 +14,8 @@ BEGIN
     SELECT p_task, newest - cardinality(p_data) + e.n, p_kind, e.data FROM unnest(p_data) WITH ORDINALITY e(data, n);
     IF newest > kept THEN
         DELETE FROM fanout.event
-        WHERE task_id = p_task AND number > newest - kept - cardinality(p_data) AND number <= newest - kept;
+        WHERE task_id = p_task AND number > newest - kept - cardinality(p_data) AND number <= newest - kept
+            AND kind <> 'progress';
     END IF;
 END $$;
 

@@ -1,0 +1,57 @@
+"""Putting the routes together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import metadata
+
+from fastapi import Depends, FastAPI
+from fastapi.security import APIKeyCookie, HTTPBearer
+from prometheus_client import CollectorRegistry
+from starlette.staticfiles import StaticFiles
+
+from fanout_core.api import Fanout
+from fanout_core.server import cluster_routes, public_routes, task_routes, watching_routes
+from fanout_core.server.access import COOKIE, Access
+from fanout_core.server.answers import answer_errors, problems
+from fanout_core.server.feeds import Feeds
+from fanout_core.server.guard import Guard
+from fanout_core.server.services import Services
+from fanout_core.telemetry.cluster import ClusterCollector
+
+_POOL_SIZE = 8
+
+
+def create_api(app: Fanout, token: str | None, keepalive: float) -> FastAPI:
+    """The ASGI application. `keepalive` is the seconds between comments on an event stream."""
+    app.backend.unchecked.resize(_POOL_SIZE)
+    collector = ClusterCollector(app.backend.unchecked)
+    services = Services(app, Access(token), Feeds(app.backend), CollectorRegistry(), keepalive)
+    services.metrics.register(collector)
+
+    @asynccontextmanager
+    async def lifespan(_api: FastAPI) -> AsyncIterator[None]:
+        yield
+        services.feeds.close()
+        collector.close()
+
+    api = FastAPI(
+        title="Fanout",
+        summary="Submit tasks, watch them and collect their results.",
+        version=metadata.version("fanout-core"),
+        docs_url=None,  # FastAPI's two viewers load their scripts from other sites.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses=problems(403),
+        lifespan=lifespan,
+    )
+    api.state.services = services
+    api.add_middleware(Guard, access=services.access)
+    answer_errors(api)
+    # These only describe the schemes. The guard enforces them, so that no body is read first and no route is missed.
+    schemes = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyCookie(name=COOKIE, auto_error=False))]
+    for routes in (task_routes, watching_routes, cluster_routes):
+        api.include_router(routes.router, dependencies=schemes if token else [], responses=problems(401, 422, 503))
+    api.include_router(public_routes.router)
+    api.mount("/static", StaticFiles(directory=public_routes.STATIC, check_dir=False))
+    return api

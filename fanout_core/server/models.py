@@ -1,0 +1,179 @@
+"""The shapes of requests and answers, as the OpenAPI document shows them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired
+
+from fastapi import UploadFile
+from pydantic import BaseModel, ConfigDict, Field, Json, PlainValidator, with_config
+from typing_extensions import TypedDict
+
+from fanout_core.vocabulary.encoding import KEY_LIMIT
+from fanout_core.vocabulary.parsing import MAX_INTEGER, NAME_LIMIT
+from fanout_core.vocabulary.states import ItemState, TaskState
+from fanout_core.vocabulary.values import Waiting
+
+Name = Annotated[str, Field(pattern="^[a-z][a-z0-9_]*$", max_length=NAME_LIMIT)]
+Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+Priority = Annotated[int, Field(ge=-MAX_INTEGER, le=MAX_INTEGER, description="A higher one goes first.")]
+TaskKey = Annotated[
+    str | None,
+    Field(min_length=1, max_length=KEY_LIMIT, description="The same job and key give the first task again."),
+]
+# Submitting checks it. As a union, its errors would name a branch and not the field.
+MaxFailed = Annotated[
+    Any,
+    PlainValidator(lambda value: value, json_schema_input_type=Count | str | None),
+    Field(description="A count, or a share such as `5%`. Past it the task fails and the rest is cancelled."),
+]
+Cursor = Annotated[str | None, Field(description="Pass it as `cursor` for the next page. Only null means the end.")]
+
+_EXACT = ConfigDict(extra="forbid", strict=True)
+
+
+class Problem(BaseModel):
+    detail: str
+    field: str | None = Field(description="The field at fault, such as `items[3].key`.")
+
+
+@with_config(_EXACT)
+class NewItem(TypedDict):
+    """Without a key, an item gets its position."""
+
+    data: Any
+    key: NotRequired[str | None]
+
+
+class NewTask(BaseModel):
+    model_config = _EXACT
+
+    job: Name
+    items: Annotated[list[NewItem], Field(fail_fast=True)] | None = Field(
+        None, description="Leave it out to have the job list its own."
+    )
+    params: dict[str, Any] | None = None
+    key: TaskKey = None
+    priority: Priority = 0
+    max_failed: MaxFailed = None
+
+
+class Upload(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    job: Name
+    file: UploadFile = Field(description="CSV, TSV, JSON, JSON Lines, xlsx or plain lines.")
+    params: Json[Any] | None = Field(None, description="A JSON object.")
+    key: TaskKey = None
+    priority: Priority = 0
+    max_failed: str | None = Field(None, description="A count, or a share such as `5%`.")
+    key_column: str | None = Field(None, description="The column that holds each item's key.")
+    encoding: str | None = Field(None, description="The file's encoding, if not UTF-8.")
+    format: Literal["csv", "tsv", "json", "jsonl", "xlsx", "lines"] | None = Field(
+        None, description="Needed only if the file's ending does not say."
+    )
+    sheet: str | None = Field(None, description="The sheet of a workbook.")
+
+
+class Progress(BaseModel):
+    state: TaskState
+    total: int | None = Field(description="Null until the items are listed.")
+    succeeded: int
+    failed: int
+    cancelled: int
+    error: str | None = Field(description="Why the task failed or is paused.")
+
+
+class TaskSummary(Progress):
+    id: str
+    job: str
+    queue: str
+    key: str | None
+    priority: int
+    params: dict[str, Any]
+    finishing: bool = Field(description="It has closed, and its `on_finish` has not ended yet.")
+    finish_error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    closed_at: datetime | None
+    waiting: Waiting | None
+
+
+class Task(TaskSummary):
+    result: Any = Field(description="What `on_finish` returned.")
+
+
+class TaskPage(BaseModel):
+    tasks: list[TaskSummary]
+    next_cursor: Cursor
+
+
+class Item(BaseModel):
+    key: str
+    data: Any
+    state: ItemState
+    result: Any
+    error: str | None = Field(description="The latest one, also while a retry is pending.")
+    attempts: int
+    position: int
+
+
+class ItemPage(BaseModel):
+    items: list[Item]
+    next_cursor: Cursor
+
+
+class FailureGroup(BaseModel):
+    error: str = Field(description="Its first 300 characters, with `{key}` in place of the item's key.")
+    count: int
+    example_key: str
+
+
+class Failures(BaseModel):
+    groups: list[FailureGroup] = Field(description="The 50 commonest.")
+    counted: int = Field(description="How many failures were grouped: the first 10,000 at most.")
+    failed: int
+
+
+class Point(Progress):
+    at: datetime
+
+
+class History(BaseModel):
+    points: list[Point]
+
+
+class Job(BaseModel):
+    name: str
+    queue: str
+    has_items: bool = Field(description="It can list its own items from its params.")
+    has_finish: bool
+    description: str | None = Field(description="Its handler's docstring, if the server has its code.")
+
+
+class QueueChange(BaseModel):
+    model_config = _EXACT
+
+    concurrency: Count | None = Field(description="0 holds the queue's items, and null removes the cap.")
+
+
+class LimitChange(BaseModel):
+    """A field that is left out stays as it is, and null removes that bound."""
+
+    model_config = _EXACT
+
+    concurrency: Count | None = None
+    rate: str | None = Field(None, max_length=100, examples=["600/minute"])
+
+
+class SignIn(BaseModel):
+    model_config = _EXACT
+
+    token: str
+
+
+class Session(BaseModel):
+    token_required: bool
+    signed_in: bool
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"

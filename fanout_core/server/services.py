@@ -1,0 +1,37 @@
+"""What the routes share."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Path, Request
+from prometheus_client import CollectorRegistry
+
+from fanout_core.api import Fanout, Task
+from fanout_core.server.access import Access
+from fanout_core.server.feeds import Feeds
+
+
+@dataclass(frozen=True)
+class Services:
+    """`keepalive` is the seconds between comments on an event stream."""
+
+    app: Fanout
+    access: Access
+    feeds: Feeds
+    metrics: CollectorRegistry
+    keepalive: float
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Shared = Annotated[Services, Depends(_services)]
+
+
+def _task(shared: Shared, id: Annotated[str, Path(description="The task's id.")]) -> Task:
+    return shared.app.task(id)
+
+
+FoundTask = Annotated[Task, Depends(_task)]

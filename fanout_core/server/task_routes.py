@@ -1,0 +1,107 @@
+"""Submitting, listing and steering tasks."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, File, Query
+
+from fanout_core import files
+from fanout_core.api import Task, submitting
+from fanout_core.server import models
+from fanout_core.server.answers import Json, problems
+from fanout_core.server.services import FoundTask, Shared
+from fanout_core.store import browsing, waiting
+from fanout_core.vocabulary.parsing import NAME_LIMIT
+from fanout_core.vocabulary.states import TaskState
+from fanout_core.vocabulary.values import Item, TaskStatus, Waiting
+
+router = APIRouter(prefix="/tasks", tags=["tasks"])
+
+_SUBMITS: dict[str, Any] = {"status_code": 202, "response_model": models.Task, "responses": problems(400, 409, 413)}
+_STEERS: dict[str, Any] = {"response_model": models.Task, "responses": problems(404, 409)}
+_SUBMIT_FIELDS = ("params", "key", "priority", "max_failed")
+
+
+@router.post("", **_SUBMITS)
+def submit_task(shared: Shared, new: models.NewTask) -> Json:
+    """Submit a task. It exists, with all its items, once this is answered."""
+    items = None if new.items is None else (Item(item.get("key"), item["data"]) for item in new.items)
+    options = {name: getattr(new, name) for name in _SUBMIT_FIELDS}
+    return _accepted(submitting.submit(shared.app.backend, shared.app.catalog, new.job, items, remote=True, **options))
+
+
+@router.post("/upload", **_SUBMITS)
+def submit_file(shared: Shared, new: Annotated[models.Upload, File()]) -> Json:
+    """Submit a task whose items are in a file. A bad row is reported with its line, and nothing is submitted."""
+    items = files.read_items(
+        new.file.file,
+        name=new.file.filename,
+        key_column=new.key_column,
+        encoding=new.encoding,
+        format=new.format,
+        sheet=new.sheet,
+    )
+    options = {name: getattr(new, name) for name in _SUBMIT_FIELDS}
+    return _accepted(submitting.submit(shared.app.backend, shared.app.catalog, new.job, items, remote=True, **options))
+
+
+@router.get("", response_model=models.TaskPage)
+def list_tasks(
+    shared: Shared,
+    job: Annotated[str | None, Query(pattern="^[a-z][a-z0-9_]*$", max_length=NAME_LIMIT)] = None,
+    state: TaskState | None = None,
+    cursor: Annotated[str | None, Query(pattern="^[0-9]{1,18}$")] = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> Json:
+    """List tasks, newest first."""
+    db = shared.app.backend.db
+    found = browsing.task_page(db, job=job, state=state, before=int(cursor) if cursor else None, limit=limit + 1)
+    page = found[:limit]
+    reasons = waiting.reasons(db, [int(status.id) for status in page if not status.done])
+    tasks = [_described(status, reasons.get(int(status.id))) for status in page]
+    for task in tasks:
+        del task["result"]
+    return Json({"tasks": tasks, "next_cursor": page[-1].id if len(found) > limit else None})
+
+
+@router.get("/{id}", response_model=models.Task, responses=problems(404))
+def get_task(task: FoundTask) -> Json:
+    """A task's state and counters, and what holds it back if anything does."""
+    status = task.status()
+    return Json(_described(status, None if status.done else task.waiting()))
+
+
+@router.post("/{id}/pause", **_STEERS)
+def pause_task(task: FoundTask) -> Json:
+    """Start no more of its items. Running ones finish."""
+    task.pause()
+    return get_task(task)
+
+
+@router.post("/{id}/resume", **_STEERS)
+def resume_task(task: FoundTask) -> Json:
+    """Carry on after a pause."""
+    task.resume()
+    return get_task(task)
+
+
+@router.post("/{id}/cancel", **_STEERS)
+def cancel_task(task: FoundTask) -> Json:
+    """Cancel its waiting items. Running ones finish, and then it closes."""
+    task.cancel()
+    return get_task(task)
+
+
+@router.post("/{id}/retry", **_STEERS)
+def retry_task(task: FoundTask) -> Json:
+    """Reopen a closed task for every item that did not succeed."""
+    task.retry_failed()
+    return get_task(task)
+
+
+def _accepted(task: Task) -> Json:
+    return Json(_described(task.status(), task.waiting()), 202, {"Location": f"/tasks/{task.id}"})
+
+
+def _described(status: TaskStatus, why: Waiting | None) -> dict[str, Any]:
+    return status.as_dict() | {"waiting": why and asdict(why)}
