@@ -24,6 +24,7 @@ from fanout_core.store import messages, schema
 from fanout_core.store.borrowed import Borrowed, CallerConnection
 from fanout_core.store.database import Database, patiently
 from fanout_core.store.workers import WorkerInfo
+from fanout_core.telemetry import logs
 from fanout_core.telemetry.tally import Tally
 from fanout_core.vocabulary.catalog import Catalog
 from fanout_core.vocabulary.errors import FanoutError
@@ -141,6 +142,7 @@ class _Sessions(Middleware):
         queues = sorted(name for name in broker.queues if name in (worker.consumer_whitelist or broker.queues))
         host = broker.host
         if host is None:
+            logs.default_to_stdlib()
             self._lease = Lease(broker.pool, broker.worker_info(queues, 1, worker.worker_threads))
             self._lease.start()
             host = Host(self._lease.worker_id, new_id(), Board(), Tally())

@@ -67,6 +67,19 @@ def configure(settings: Settings) -> None:
         logging.getLogger(name).setLevel(max(level, logging.WARNING))
 
 
+def default_to_stdlib() -> None:
+    """In a program that has not set structlog up, log through `logging`.
+
+    structlog's own default prints each traceback with its local variables, which is slow and can show keys.
+    """
+    if not structlog.is_configured():
+        renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+        structlog.configure(
+            processors=[structlog.stdlib.filter_by_level, _add_subject, renderer],
+            logger_factory=structlog.stdlib.LoggerFactory(),
+        )
+
+
 def _add_subject(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     running = subject.get()
     return event if running is None else {**running.log_fields(), **event}
