@@ -19,11 +19,12 @@ cli = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run a batch": [batch.demo, batch.run],
+    "Run a batch": [batch.demo, batch.run, serving.dev],
     "Tasks": [
         tasks.submit,
         tasks.tasks,
         tasks.status,
+        tasks.watch,
         tasks.results,
         tasks.pause,
         tasks.resume,

@@ -14,7 +14,7 @@ from fanout_core import files
 from fanout_core.api import Task
 from fanout_core.vocabulary.encoding import dumps
 from fanout_core.vocabulary.states import ItemState, TaskState
-from fanout_core.vocabulary.values import TaskStatus
+from fanout_core.vocabulary.values import Event, TaskStatus
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -32,6 +32,25 @@ def plain(value: object) -> str:
 def say(line: str, style: str | None = None) -> None:
     """A line for the person, on standard error, so that standard output stays data."""
     stderr.print(plain(line), style=style, soft_wrap=True)
+
+
+def print_event(event: Event) -> None:
+    """A log line or a gap in the log, on standard output. Other events show in the progress."""
+    data = event.data
+    if event.kind == "reset":
+        text = "(some lines are no longer kept)"
+    elif event.kind == "log":
+        subject = data["actor"] if data["key"] is None else data["key"]
+        what = data["message"] if data["type"] == "log" else ": ".join(filter(None, (data["type"], data["message"])))
+        text = " ".join([f"[{subject}] {what}", *(f"{name}={dumps(value)}" for name, value in data["fields"].items())])
+    else:
+        return
+    line = f"{event.at.astimezone():%H:%M:%S} {text}"
+    if stdout.is_terminal and stderr.is_terminal:
+        # Only the console that draws the progress bar can print above it.
+        say(line, {"warning": "yellow", "error": "red"}.get(data.get("level", "")))
+    else:
+        print(plain(line), flush=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

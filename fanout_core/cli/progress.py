@@ -9,34 +9,47 @@ from datetime import timedelta
 from rich.progress import BarColumn, Progress, TextColumn
 
 from fanout_core.api import Task
-from fanout_core.cli.display import say, stderr
+from fanout_core.cli.display import plain, say, stderr
 from fanout_core.vocabulary.errors import DatabaseUnavailable
-from fanout_core.vocabulary.values import TaskStatus
+from fanout_core.vocabulary.values import TaskStatus, Waiting
 
 _REFRESH = 0.2
 _LINE_EVERY = 2.0
 _RATE_OVER = 30.0  # Seconds of history behind the rate and the time left.
+_EXPLAIN_AFTER = 5.0  # Seconds without progress. Workers that are just starting take less.
 
 
-def follow(task: Task, give_up: Callable[[TaskStatus], bool] = lambda _: False) -> TaskStatus:
-    """Show progress until the task is done or `give_up` says so, and return its last status."""
+def follow(
+    task: Task, give_up: Callable[[TaskStatus], bool] = lambda _: False, also: Callable[[], None] = lambda: None
+) -> TaskStatus:
+    """Show progress until the task is done or `give_up` says so, and return its last status.
+
+    `also` is called before each refresh.
+    """
     status = task.status()
     history: deque[tuple[float, int]] = deque()
-    said, said_at = (status.state, status.settled), time.monotonic()
+    said: tuple[object, ...] = (status.state, status.settled, None)
+    said_at = time.monotonic()
+    why: Waiting | None = None
     columns = (TextColumn(status.job, style="bold"), BarColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=stderr, disable=not stderr.is_terminal, redirect_stdout=False) as progress:
         bar = progress.add_task("", total=status.total)
         while True:
+            with suppress(DatabaseUnavailable):
+                also()
+                why = None if status.done else _stalled(task)
             now = time.monotonic()
             # Time spent starting up or listing says nothing about the rate.
             while history and (now - history[0][0] > _RATE_OVER or not status.settled):
                 history.popleft()
             history.append((now, status.settled))
             line = _describe(status, (status.settled - history[0][1]) / (now - history[0][0] or 1))
+            if why is not None:
+                line = f"{_describe(status, 0)}; {plain(why.message):.300}"
             progress.update(bar, description=line, total=status.total, completed=status.settled)
-            changed = said != (status.state, status.settled)
-            if not stderr.is_terminal and (status.done or (changed and now - said_at > _LINE_EVERY)):
-                said, said_at = (status.state, status.settled), now
+            news = (status.state, status.settled, why and why.reason)
+            if not stderr.is_terminal and (status.done or (news != said and now - said_at > _LINE_EVERY)):
+                said, said_at = news, now
                 say(f"{status.job}: {line}")
             if status.done or give_up(status):
                 return status
@@ -44,6 +57,11 @@ def follow(task: Task, give_up: Callable[[TaskStatus], bool] = lambda _: False) 
                 task.wait(_REFRESH)
             with suppress(DatabaseUnavailable):
                 status = task.status()
+
+
+def _stalled(task: Task) -> Waiting | None:
+    why = task.waiting()
+    return why if why and why.idle_seconds >= _EXPLAIN_AFTER else None
 
 
 def _describe(status: TaskStatus, rate: float) -> str:

@@ -1,13 +1,22 @@
 """`fanout serve` and `fanout dev`."""
 
+import os
 import signal
+import threading
+import time
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import structlog
 import typer
 
+from fanout_core import upkeep
 from fanout_core.api import Fanout
 from fanout_core.cli import options
+from fanout_core.cli.display import say
+from fanout_core.cli.local import local_workers, prepare_database
+from fanout_core.store.database import Database
 from fanout_core.vocabulary.errors import FanoutError
 from fanout_core.vocabulary.settings import DEFAULT_APP
 
@@ -15,9 +24,13 @@ if TYPE_CHECKING:
     from fanout_core.server import Server
 
 _KEEPALIVE = 10.0  # Seconds. Proxies and load balancers give up on a silent stream after 30 to 60.
+_SWEEP_EVERY = 60.0
+_TICK = 0.1
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Beyond loopback it needs FANOUT_API_TOKEN.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
+
+log = structlog.get_logger(__name__)
 
 
 def serve(
@@ -36,6 +49,46 @@ def serve(
             signal.signal(number, lambda *_: server.stop())
         with server.running() as serving:
             serving.result()
+
+
+def dev(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    processes: options.Processes = options.DEFAULT_PROCESSES,
+    threads: options.Threads = options.DEFAULT_THREADS,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """Run the database, workers, the sweeper and the web page, until Ctrl-C."""
+    if rooted_here := not os.environ.get("FANOUT_DOCUMENTS_ROOT"):
+        os.environ["FANOUT_DOCUMENTS_ROOT"] = str(Path.cwd())
+    with options.open_app(app_spec) as app:
+        server = _server(app, host, port, _KEEPALIVE)
+        prepare_database(app)
+        # Its address is fixed, so that a sweep that outlasts the command cannot start the embedded database again.
+        address = app.backend.unchecked.address
+        sweeper_db, ended = Database(lambda: address), threading.Event()
+        with local_workers(app, app_spec, None, processes, threads) as workers, server.running() as serving:
+            threading.Thread(
+                target=_keep_sweeping, args=(sweeper_db, ended), name="fanout-sweeper", daemon=True
+            ).start()
+            if rooted_here:
+                say(f"Documents are read only under {Path.cwd()}; FANOUT_DOCUMENTS_ROOT changes that.")
+            say(f"Fanout is at {server.url} until Ctrl-C.", "green")
+            while not (workers.draining or serving.done()):
+                time.sleep(_TICK)
+            ended.set()
+            grace = app.backend.settings.grace
+            say(f"Stopping. Running items get {grace:g} s to finish; Ctrl-C again hands them back now.")
+
+
+def _keep_sweeping(db: Database, ended: threading.Event) -> None:
+    while not ended.is_set():
+        try:
+            upkeep.sweep(db)
+        except FanoutError as error:
+            if not ended.is_set():
+                log.warning("sweep_failed", error=str(error))
+        ended.wait(_SWEEP_EVERY)
 
 
 def _server(app: Fanout, host: str, port: int, keepalive: float) -> "Server":

@@ -1,14 +1,17 @@
 """Commands that submit, show and steer tasks."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from fanout_core import files
 from fanout_core.api import Task
+from fanout_core.api.following import Follower
 from fanout_core.cli import display, options
 from fanout_core.cli.progress import follow
+from fanout_core.store import events
 from fanout_core.vocabulary.encoding import dumps
 from fanout_core.vocabulary.settings import DEFAULT_APP
 
@@ -57,17 +60,19 @@ def tasks(
 
 
 def status(task_id: options.TaskId, as_json: options.AsJson = False, app_spec: options.AppSpec = DEFAULT_APP) -> None:
-    """Show a task's state and counts."""
+    """Show a task's state and counts, and why it is not moving."""
     with options.open_app(app_spec) as app:
-        seen = app.task(task_id).status()
+        task = app.task(task_id)
+        seen, why = task.status(), task.waiting()
     if as_json:
-        print(dumps(seen.as_dict()))
+        print(dumps(seen.as_dict() | {"waiting": why and asdict(why)}))
         return
     lines = {
         "task": f"{seen.id} ({seen.job}, on the queue {seen.queue})",
         "state": seen.state,
         "items": display.counts(seen),
-        "error": seen.error,
+        "waiting": why and why.message,
+        "error": None if why and why.reason == "paused" else seen.error,
         "result": None if seen.result is None else f"{dumps(seen.result):.2000}",
         "on_finish": "running" if seen.finishing else seen.finish_error,
         "submitted": seen.created_at.astimezone().strftime(_TIME),
@@ -76,6 +81,32 @@ def status(task_id: options.TaskId, as_json: options.AsJson = False, app_spec: o
     for label, value in lines.items():
         if value:
             print(f"{label:<10} {display.plain(value)}")
+
+
+def watch(
+    task_id: options.TaskId,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
+    """Show a task's progress and its log until it ends."""
+    with options.open_app(app_spec) as app:
+        task, follower = app.task(task_id), Follower(None)
+        if as_json:
+            for event in task.events():
+                print(dumps(asdict(event) | {"at": event.at.isoformat()}), flush=True)
+            raise typer.Exit(display.report_end(task, task.status()))
+
+        def print_log() -> None:
+            """Up to what was there when it began, so that a flood of lines does not freeze the progress."""
+            upto = None
+            while reading := events.read(app.backend.db, int(task.id), follower.position):
+                for event in follower.advance(reading):
+                    display.print_event(event)
+                upto = reading.last_event if upto is None else upto
+                if reading.end >= upto:
+                    return
+
+        raise typer.Exit(display.report_end(task, follow(task, also=print_log)))
 
 
 def results(
