@@ -8,6 +8,7 @@ from fanout_core.store.claims import MANAGER, ON_FINISH
 from fanout_core.vocabulary.encoding import describe, storable
 from fanout_core.vocabulary.errors import Interrupted, PauseTask, PermanentError, RetryLater, TimedOut
 from fanout_core.vocabulary.grading import is_permanent, retry_after
+from fanout_core.vocabulary.parsing import MAX_SECONDS
 from fanout_core.vocabulary.states import Verdict
 
 MAX_DEFERRALS = 100
@@ -28,7 +29,7 @@ def conclude(claim: Claim, policy: Policy, permanent: tuple[type[BaseException],
         claim.conclude(Verdict.PAUSED, reason)
         log.warning("task_paused", reason=reason)
     elif isinstance(error, RetryLater) and claim.deferrals < MAX_DEFERRALS:
-        claim.conclude(Verdict.DEFERRED, str(error), error.seconds)
+        claim.conclude(Verdict.DEFERRED, str(error), min(error.seconds, MAX_SECONDS))
         log.debug(f"{subject}_deferred", retry_in=error.seconds)
     else:
         text = policy.timeout_error if isinstance(error, TimedOut) else describe(error)

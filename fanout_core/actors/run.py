@@ -43,7 +43,8 @@ class Run:
         self.claim = claim
         self.task = task
         self._timer = Timer(session.host.board, claim.entry, policy.timeout)
-        self._permits: list[Permit] = []
+        self._permits: set[Permit] = set()
+        self._over = False
 
     def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
         """Call a function, or await an async one, under the timeout."""
@@ -51,21 +52,29 @@ class Run:
             try:
                 self._timer.start()
                 value = fn(*arguments)
-                return self.wait_for(value) if type(value) is CoroutineType else value
+                return self.wait_for(self._leaving_no_calls(value)) if type(value) is CoroutineType else value
             finally:
                 self._timer.stop()
         finally:
             if self._timer.fired:
                 self._timer.stop()  # TimedOut may have landed in the first one.
-                for permit in self._permits:
+            self._over = True
+            if self._permits or self._timer.fired:
+                for permit in list(self._permits):
                     permit.release(None)
                 limit.forget_nesting()
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run an awaitable on the process's event loop, and return only when it has really ended."""
+        started: Future[Any] = Future()
         ended: Future[tuple[Any, BaseException | None]] = Future()
 
+        def cancel() -> None:
+            # A task that is cancelled before its first step never runs, and so would never report its end.
+            started.add_done_callback(lambda _: loop.call_soon_threadsafe(started.result().cancel))
+
         async def guarded() -> None:
+            started.set_result(asyncio.current_task())
             try:
                 ended.set_result((await awaitable, None))
             except BaseException as error:  # SystemExit too, which would stop the loop for every other item.
@@ -73,14 +82,35 @@ class Run:
 
         loop_thread = get_event_loop_thread()
         assert loop_thread is not None
+        loop = loop_thread.loop
         with self._timer.paused():
-            self._timer.cancel_with(asyncio.run_coroutine_threadsafe(guarded(), loop_thread.loop).cancel)
+            self._timer.cancel_with(cancel)
+            asyncio.run_coroutine_threadsafe(guarded(), loop)
         value, error = ended.result()
         self._timer.cancel_with(None)
         if error is not None:
             raise TimedOut if self._timer.fired and isinstance(error, asyncio.CancelledError) else error
         result: T = value
         return result
+
+    async def _leaving_no_calls(self, handler: Awaitable[T]) -> T:
+        """A handler's other tasks outlive it, and must end before their slots go to someone else."""
+        raised = False
+        try:
+            return await handler
+        except Exception:
+            # One call in a `gather` failed. Those under way are paid for, so they may finish and store their steps.
+            raised = True
+            raise
+        finally:
+            self._over = True
+            loop, strays = asyncio.get_running_loop(), set()
+            for permit in list(self._permits):
+                if (task := permit.holder) and task is not asyncio.current_task() and task.get_loop() is loop:
+                    strays.add(task)
+                    if not (raised and permit.entered):
+                        task.cancel()
+            await asyncio.gather(*strays, return_exceptions=True)
 
     def ask(self, statement: Callable[..., T], *arguments: object) -> T:
         """Call a store function that is safe to repeat. An outage costs the run nothing but time."""
@@ -129,6 +159,7 @@ class Run:
             raise Interrupted
 
     def request_limit(self, name: str, cost: float) -> Permit:
+        if self._over:
+            raise Interrupted
         with self._timer.paused():
-            self._permits.append(permit := Permit(self.session, self._timer, self.claim, name, cost))
-        return permit
+            return Permit(self.session, self._timer, self.claim, name, cost, self._permits)

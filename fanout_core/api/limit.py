@@ -1,7 +1,6 @@
 """The block that `ctx.limit` returns."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from contextvars import ContextVar
 from types import TracebackType
@@ -11,6 +10,7 @@ from fanout_core.vocabulary import grading
 from fanout_core.vocabulary.errors import Misuse, RetryLater
 
 _SHUT_WITHOUT_HEADER = 5.0  # Seconds that a 429 with no Retry-After holds a limit shut.
+_MAX_COST = 10**15  # Whole numbers up to here are exact as floats.
 
 # For each thread or asyncio task, so that calls side by side in `gather` do not count as nested.
 _innermost: ContextVar[str | None] = ContextVar("fanout_innermost_limit", default=None)
@@ -40,8 +40,8 @@ class LimitBlock:
         if name not in limits.limit_order:
             known = ", ".join(limits.limit_order) or "none"
             raise Misuse(f"unknown limit {name!r}; declared with app.limit: {known}", "limit")
-        if isinstance(cost, bool) or not isinstance(cost, int | float) or not 0 <= cost < math.inf:
-            raise Misuse(f"cost must be a number, 0 or more, not {cost!r:.60}", "cost")
+        if isinstance(cost, bool) or not isinstance(cost, int | float) or not 0 <= cost <= _MAX_COST:
+            raise Misuse(f"cost must be a number from 0 to {_MAX_COST:,}, not {cost!r:.60}", "cost")
         self._limits = limits
         self._name = name
         self._cost = cost
@@ -94,13 +94,15 @@ class LimitBlock:
 
 
 def forget_nesting() -> None:
-    """Call after a run that took limits. A timeout may have cut it off between a block's body and its exit."""
+    """Call after a run that ended inside a limit, as a timeout or an unfinished generator can make it."""
     _innermost.set(None)
 
 
 def _shut_for(error: BaseException) -> float | None:
+    if isinstance(error, BaseExceptionGroup):
+        return max(filter(None, map(_shut_for, error.exceptions)), default=None)
     if isinstance(error, RetryLater):
-        return error.seconds
+        return min(error.seconds, grading.MAX_RETRY_AFTER)
     if grading.http_status(error) != 429:
         return None
     seconds = grading.retry_after(error)

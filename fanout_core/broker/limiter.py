@@ -31,13 +31,14 @@ class Ticket:
     claim: Claim
     cost: float
     held: bool = False
+    asked: bool = False  # It has had one chance at the limit.
     start: Future[float | None] = field(default_factory=Future)
 
 
 @dataclass
 class _Line:
     tickets: dict[int, Ticket] = field(default_factory=dict)
-    shut_until: float = 0.0
+    shut_until: float = 0.0  # Until the database has been told.
     ask_at: float = math.inf
 
 
@@ -65,6 +66,8 @@ class Limiter:
         with self._changed:
             line = self._lines[ticket.limit]
             line.tickets.pop(ticket.number, None)
+            if not ticket.start.done():
+                ticket.start.set_result(None)
             if shut:
                 line.shut_until = max(line.shut_until, time.monotonic() + shut)
             self._ask_now(line)
@@ -92,6 +95,8 @@ class Limiter:
                     log.exception("limiter_failed", limit=name)
                 failures += 1
                 with self._changed:
+                    for ticket in self._lines[name].tickets.values():
+                        ticket.asked = True
                     self._lines[name].ask_at = time.monotonic() + reconnect_delay(failures)
 
     def _ask_now(self, line: _Line) -> None:
@@ -103,7 +108,8 @@ class Limiter:
             while True:
                 waiters = [ticket for line in self._lines.values() for ticket in _waiters(line)]
                 for ticket in waiters:
-                    if ticket.claim.cancelled or self._host.board.draining:
+                    # A drain lets a run through a limit that is free: handing it back would waste what it has done.
+                    if ticket.claim.cancelled or (ticket.asked and self._host.board.draining):
                         ticket.start.set_result(None)
                 due, name = min(((line.ask_at, name) for name, line in self._lines.items()), default=(math.inf, ""))
                 if due <= time.monotonic():
@@ -120,28 +126,35 @@ class Limiter:
             line.ask_at = math.inf
             tickets = [ticket for ticket in line.tickets.values() if ticket.held or not ticket.start.done()]
             sent_at = time.monotonic()
-            shut = line.shut_until - sent_at
+            shut_until = line.shut_until
         requests = [slots.Request(t.number, t.claim.message_id, t.claim.token, t.cost, t.held) for t in tickets]
-        reply = slots.trade(
-            self._db, name, self._host.process_id, next(self._numbers), requests, shut if shut > 0 else None
-        )
+        shut = shut_until - sent_at if shut_until > sent_at else None
+        reply = slots.trade(self._db, name, self._host.process_id, next(self._numbers), requests, shut)
         now = time.monotonic()
         granted, standing = dict(reply.granted), set(reply.standing)
         with self._changed:
+            if line.shut_until == shut_until:
+                line.shut_until = 0.0
             # A 429 that arrived during the trade outranks its grants.
-            usable = now - sent_at < _STALE_REPLY and line.shut_until <= now + min(granted.values(), default=0)
+            usable = now - sent_at < _STALE_REPLY and line.shut_until <= now
             for ticket in (ticket for ticket in tickets if not ticket.start.done()):
+                ticket.asked = True
                 if ticket.number not in standing:
                     ticket.start.set_result(None)
                 elif reply.rate is not None and ticket.cost > reply.rate:
-                    problem = f"a cost of {ticket.cost:g} can never fit the limit {name!r}, which allows {reply.rate:g}"
-                    ticket.start.set_exception(Misuse(problem, "cost"))
+                    ticket.start.set_exception(cost_too_high(name, ticket.cost, reply.rate))
                 elif ticket.number in granted and usable:
                     ticket.held = True
                     ticket.start.set_result(now + granted[ticket.number])
             if _waiters(line):
                 wait = _POLL if reply.retry_in is None else min(reply.retry_in, _POLL)
                 line.ask_at = min(line.ask_at, now + (wait if usable or not granted else 0))
+
+
+def cost_too_high(limit: str, cost: float, rate: float) -> Misuse:
+    return Misuse(
+        f"a cost of {cost:.12g} can never fit the limit {limit!r}, which allows {rate:.12g} in a period", "cost"
+    )
 
 
 def _waiters(line: _Line) -> list[Ticket]:

@@ -63,7 +63,7 @@ BEGIN
         RETURN;
     ELSIF t.ending IS NULL AND (t.failed > t.max_failed OR t.failed * 100.0 > t.max_failed_percent * t.total) THEN
         PERFORM fanout.stop_task(t.id, 'failed', format('%s of %s items failed, which is more than max_failed=%s',
-            t.failed, t.total, coalesce(t.max_failed::text, t.max_failed_percent || '%')));
+            t.failed, t.total, coalesce(t.max_failed::text, trim_scale(t.max_failed_percent) || '%')));
     ELSIF t.succeeded + t.failed + t.cancelled = t.total AND (t.frozen OR (t.ending IS NOT NULL AND NOT t.clearing)) THEN
         PERFORM fanout.close_task(t);
     ELSE
