@@ -5,33 +5,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
-import sqlalchemy
-
 from fanout_core.store.database import Executor, Row, Values
 from fanout_core.vocabulary.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
     from sqlalchemy.orm import Session, scoped_session
 
-CallerConnection: TypeAlias = "sqlalchemy.Connection | Session | scoped_session[Session]"
+CallerConnection: TypeAlias = "Connection | Session | scoped_session[Session]"
 
 
 class Borrowed:
     """A connection or session that its owner commits."""
 
     def __init__(self, connection: CallerConnection) -> None:
-        from sqlalchemy.orm import Session, scoped_session  # Slow to import, and few programs need it.
+        # Slow to import, and a caller who gets here has done so already.
+        from sqlalchemy import Connection, text
+        from sqlalchemy.orm import Session, scoped_session
 
-        if not isinstance(connection, sqlalchemy.Connection | Session | scoped_session):
+        if not isinstance(connection, Connection | Session | scoped_session):
             raise InvalidInput(
                 f"connection must be a SQLAlchemy Connection or Session, not {type(connection).__name__}; "
                 "from an async one, submit inside its run_sync()",
                 "connection",
             )
         self._connection = connection
+        self._text = text
 
     def rows(self, sql: str, values: Values = None) -> list[Row]:
-        statement = sqlalchemy.text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql))
+        statement = self._text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql))
         return [tuple(row) for row in self._connection.execute(statement, values or {})]
 
     write = rows

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, cast
+from queue import Empty, LifoQueue
+from typing import Any, Protocol, TypeVar
 
 import psycopg2
 import structlog
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE, connection
-from sqlalchemy import exc
-from sqlalchemy.pool import PoolProxiedConnection, QueuePool
 
 from fanout_core.store import connecting, watchdog
 from fanout_core.vocabulary.errors import DatabaseUnavailable
@@ -56,8 +55,7 @@ class Database:
     def __init__(self, locate: Callable[[], Address], pool_size: int = POOL_SIZE) -> None:
         self._locate = locate
         self._pool_size = pool_size
-        self._pid = os.getpid()
-        self._pool = self._new_pool()
+        self._pool = _Pool(pool_size)
 
     @cached_property
     def address(self) -> Address:
@@ -92,48 +90,70 @@ class Database:
 
     def close(self) -> None:
         """Close the idle connections. A later statement opens a new one."""
-        if self._pid == os.getpid():
-            self._pool.dispose()
-            self._pool = self._new_pool()
-
-    def _new_pool(self) -> QueuePool:
-        def create() -> Any:
-            opened = connecting.connect(connecting.parse_url(self.address.url))
-            # Behind a pooler, another client's LISTEN can deliver here, and nothing would empty the list.
-            opened.notifies = deque(maxlen=0)  # type: ignore[assignment]
-            return opened
-
-        return QueuePool(create, self._pool_size, max_overflow=0, timeout=DEADLINE, use_lifo=True, reset_on_return=None)
+        pool, self._pool = self._pool, _Pool(self._pool_size)
+        pool.close()
 
     @contextmanager
     def _connection(self) -> Iterator[connection]:
-        pooled = self._check_out()
-        held = cast(connection, pooled.dbapi_connection)
+        if self._pool.pid != os.getpid():
+            self._pool = _Pool(self._pool_size)
+        pool = self._pool
+        held = pool.take()
         try:
+            if held is None or _ended_by_server(held):
+                held = connecting.connect(connecting.parse_url(self.address.url))
+                # Behind a pooler, another client's LISTEN can deliver here, and nothing would empty the list.
+                held.notifies = deque(maxlen=0)  # type: ignore[assignment]
             yield held
         except DatabaseUnavailable:
-            held.close()
+            if held is not None:
+                held.close()
             raise
         finally:
-            if held.closed or held.get_transaction_status() != TRANSACTION_STATUS_IDLE:
-                pooled.invalidate()
-            pooled.close()
+            pool.give_back(held)
 
-    def _check_out(self) -> PoolProxiedConnection:
-        if self._pid != os.getpid():
-            self._pid, self._pool = os.getpid(), self._new_pool()
-        while True:
-            try:
-                pooled = self._pool.connect()
-            except exc.TimeoutError:
-                raise DatabaseUnavailable(f"no database connection came free within {DEADLINE:g} s") from None
-            # An idle connection has something to read only if the server has ended it.
-            poller = select.poll()
-            poller.register(cast(connection, pooled.dbapi_connection).fileno(), select.POLLIN)
-            if not poller.poll(0):
-                return pooled
-            pooled.invalidate()
-            pooled.close()
+
+class _Pool:
+    """Places for connections, each empty until it is needed.
+
+    psycopg2's pool raises when it is exhausted, and importing SQLAlchemy's would add a third to a process's start.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.pid = os.getpid()
+        self._closed = False
+        self._places: LifoQueue[connection | None] = LifoQueue()
+        for _ in range(size):
+            self._places.put(None)
+
+    def take(self) -> connection | None:
+        try:
+            return self._places.get(timeout=DEADLINE)
+        except Empty:
+            raise DatabaseUnavailable(f"no database connection came free within {DEADLINE:g} s") from None
+
+    def give_back(self, held: connection | None) -> None:
+        if held is not None and (self._closed or held.get_transaction_status() != TRANSACTION_STATUS_IDLE):
+            held.close()
+        self._places.put(None if held is None or held.closed else held)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.pid == os.getpid():  # After a fork, these connections are the parent's.
+            with self._places.mutex:
+                for held in filter(None, self._places.queue):
+                    held.close()
+
+
+def _ended_by_server(idle: connection) -> bool:
+    """An idle connection has something to read only if the server has ended it."""
+    if idle.closed:
+        return True
+    poller = select.poll()
+    poller.register(idle.fileno(), select.POLLIN)
+    if poller.poll(0):
+        idle.close()
+    return bool(idle.closed)
 
 
 @dataclass

@@ -1,12 +1,11 @@
 """Creating and upgrading the schema, and refusing one that this code cannot use."""
 
+import threading
 from importlib import resources
 from typing import TypeVar
 from weakref import WeakSet
 
 import psycopg2
-import sqlalchemy
-from sqlalchemy.pool import NullPool
 
 from fanout_core.store import connecting
 from fanout_core.store.database import Database, Executor
@@ -15,6 +14,7 @@ from fanout_core.vocabulary.errors import FanoutError, SchemaError, SchemaTooNew
 REVISION = "0001"  # The newest migration. Revisions sort as text.
 _OLDEST_SERVER = 140000
 
+_alembic_lock = threading.Lock()  # Alembic keeps its context in module globals.
 _AnyExecutor = TypeVar("_AnyExecutor", bound=Executor)
 _usable: WeakSet[Executor] = WeakSet()
 
@@ -58,7 +58,8 @@ def migrate(db: Database) -> bool:
         return False
     _check_server(db)
 
-    # Alembic is slow to import, and most processes never migrate.
+    # These are slow to import, and most processes never migrate.
+    import sqlalchemy
     from alembic import command
     from alembic.config import Config
 
@@ -66,11 +67,11 @@ def migrate(db: Database) -> bool:
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg2://",
         creator=lambda: connecting.connect(parameters),
-        poolclass=NullPool,
+        poolclass=sqlalchemy.NullPool,
         isolation_level="READ COMMITTED",
     )
     try:
-        with engine.begin() as connection:
+        with _alembic_lock, engine.begin() as connection:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1717661232, 0)")
             # IF NOT EXISTS would still need the right to create schemas, which the owner of this one may lack.

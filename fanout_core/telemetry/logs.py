@@ -19,6 +19,8 @@ class Subject(Protocol):
 # What the current thread is running. Its fields are built only when a line is logged, which most items never cause.
 subject: ContextVar[Subject | None] = ContextVar("fanout_log_subject", default=None)
 
+_TRACEBACK_CHARACTERS = 20_000  # An exception's text can be a whole document.
+
 # At INFO these log each request, migration step or thread start.
 _CHATTY = ("alembic", "httpx", "httpcore", "dramatiq.middleware.asyncio", "dramatiq.worker.Worker")
 
@@ -48,6 +50,7 @@ def configure(settings: Settings) -> None:
         structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable),
         # Never a renderer that shows local variables, which may hold keys.
         structlog.processors.format_exc_info,
+        _shorten_traceback,
     ]
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
@@ -78,6 +81,12 @@ def default_to_stdlib() -> None:
             processors=[structlog.stdlib.filter_by_level, _add_subject, renderer],
             logger_factory=structlog.stdlib.LoggerFactory(),
         )
+
+
+def _shorten_traceback(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
+    if len(event.get("exception", "")) > _TRACEBACK_CHARACTERS:
+        event["exception"] = event["exception"][:_TRACEBACK_CHARACTERS] + "..."
+    return event
 
 
 def _add_subject(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:

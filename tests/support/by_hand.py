@@ -1,0 +1,32 @@
+"""A worker that a test drives one statement at a time."""
+
+from fanout_core.broker.lease import new_id
+from fanout_core.store import claims, workers
+from fanout_core.store.claims import Ask, Outcome, Owner
+from fanout_core.vocabulary.states import Verdict
+
+
+class HandWorker:
+    """Registered like a real one, for the jobs that `app` declares, with a lease that outlasts the test."""
+
+    def __init__(self, app, threads=8):
+        self.db = app.backend.unchecked.with_pool(1)
+        self.owner = Owner(new_id(), new_id(), 1)
+        self.queues = sorted(app.broker.queues)
+        self.control = [f"{job}.{role}" for job in app.jobs for role in ("manager", "on_finish")]
+        self.work = [f"{job}.child" for job in app.jobs]
+        info = app.broker.worker_info(self.queues, 1, threads)
+        workers.register(self.db, self.owner.worker, workers.WorkerInfo(**vars(info) | {"lease": 3600}))
+        assert claims.attach(self.db, self.owner, [])
+
+    def exchange(self, outcomes=(), slots=0):
+        """Settle, and return the new claims, each as the outcome that would make it succeed."""
+        asks = [Ask(queue, 0, 0) for queue in self.queues] if slots else []
+        reply = claims.exchange(self.db, self.owner, outcomes, asks, (self.control, self.work), slots)
+        return [Outcome(row[0], row[1], row[4], row[5], Verdict.SUCCEEDED, "null") for row in reply.claims]
+
+    def dispatch(self):
+        """Play the manager of the one task that waits, which has its items and fits one batch."""
+        [manager] = self.exchange(slots=1)
+        assert manager.position == claims.MANAGER
+        self.exchange([manager])
