@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format bench
+.PHONY: demo test chaos lint format bench test-cluster k8s lock
 
 demo: $(INSTALLED)
 	$(BIN)/fanout demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 3 $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -22,6 +25,25 @@ format: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs CLUSTER_KUBECONFIG, CLUSTER_CONTEXT, IMAGE and JOBS_IMAGE; see docs/operations.md.
+test-cluster: $(INSTALLED)
+	FANOUT_TEST_KUBECONFIG='$(CLUSTER_KUBECONFIG)' FANOUT_TEST_CONTEXT='$(CLUSTER_CONTEXT)' \
+	FANOUT_TEST_IMAGE='$(IMAGE)' FANOUT_TEST_JOBS_IMAGE='$(JOBS_IMAGE)' FANOUT_TEST_METRICS_DIR='$(METRICS_DIR)' \
+	FANOUT_TEST_RESTARTS=200 $(BIN)/pytest -v -rsP --show-capture=stdout tests/cluster \
+		tests/monitoring/test_worker_metrics.py::test_restarts_neither_grow_the_metrics_nor_lower_a_counter $(ARGS)
+
+# Renders k8s/ from the chart.
+k8s:
+	for part in api postgres sweeper workers; do \
+		helm template fanout helm/fanout --values k8s/values.yaml --show-only templates/$$part.yaml >k8s/$$part.yaml || exit; \
+	done
+
+# Pins the image's dependencies. ARGS=--upgrade moves them to the newest that pyproject.toml allows.
+lock: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra server --extra documents --extra xlsx --no-annotate \
+		--python-version 3.12 --python-platform linux --custom-compile-command 'make lock' -o requirements.lock $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,149 @@
+"""All that a run leaves behind, and which fault, if any, accounts for each thing that was lost."""
+
+from collections import defaultdict
+from contextlib import closing
+from functools import cached_property
+from types import SimpleNamespace
+
+import psycopg2
+
+MANAGER, ON_FINISH = -1, -2
+# The faults that keep a worker from renewing its lease. A drained worker cannot hand it back if Postgres is away.
+SILENCING = {"kill_supervisor", "kill_pod", "stop_supervisor", "stop_pod", "stall", "term_supervisor"}
+
+
+class Evidence:
+    """Times are seconds on the wall clock, which the handlers, the faults and Postgres share."""
+
+    def __init__(self, url, options, seconds, orders, faults, run_log, samples, worker_logs, postgres_log, seen_live):
+        self.options = options
+        self.seconds = seconds
+        self.orders = {order.task: order for order in orders}
+        self.faults = faults
+        self.runs = run_log.runs
+        self.doubled = run_log.doubled
+        self.last_seen = run_log.last_seen
+        self.samples = samples
+        self.worker_logs = worker_logs
+        self.postgres_log = postgres_log
+        self.seen_live = seen_live
+        with closing(psycopg2.connect(url)) as connection:
+            cursor = connection.cursor()
+
+            def rows(statement):
+                cursor.execute(statement)
+                names = [column.name for column in cursor.description]
+                return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in cursor]
+
+            self.tasks = {row.id: row for row in rows("SELECT * FROM fanout.task")}
+            self.items = rows("SELECT * FROM fanout.item ORDER BY task_id, position")
+            self.messages = rows("SELECT task_id, position, state FROM fanout.queue")
+            self.closing_events = rows(
+                """SELECT task_id FROM fanout.event
+                   WHERE kind = 'state' AND data ->> 'state' IN ('completed', 'failed', 'cancelled')"""
+            )
+            self.claims = {row.token: row for row in rows("SELECT * FROM chaos.claim ORDER BY at")}
+            self.releases = {row.token: row for row in rows("SELECT * FROM chaos.release ORDER BY at")}
+            self.item_changes = rows("SELECT * FROM chaos.item_change ORDER BY at")
+            self.task_changes = rows("SELECT * FROM chaos.task_change ORDER BY at")
+            self.reclaims = {row.xid: row for row in rows("SELECT * FROM chaos.reclaim")}
+            self.turns = rows("SELECT * FROM chaos.turn ORDER BY at")
+
+    @cached_property
+    def claims_of(self):
+        """The claims of each (task, position), in order."""
+        return grouped(self.claims.values(), lambda claim: (claim.task, claim.position))
+
+    @cached_property
+    def changes_of(self):
+        """Each task's changes, in order."""
+        return grouped(self.task_changes, lambda change: change.task)
+
+    @cached_property
+    def pids(self):
+        """The pid of each process that ran anything, by its id in the database."""
+        return {self.claims[token].process: run.pid for token, run in self.runs.items() if token in self.claims}
+
+    @cached_property
+    def lost_runs(self):
+        """The runs whose ending was never recorded, though they had not asked to be run again."""
+        recorded = {change.run for change in (*self.item_changes, *self.task_changes)}
+        recorded |= {item.data.get("listing") for item in self.items}
+        return [
+            run
+            for run in self.runs.values()
+            if run.token not in recorded and run.ending != "put off" and not self._is_empty_listing(run)
+        ]
+
+    def _is_empty_listing(self, run):
+        last = self.claims_of[run.task, MANAGER][-1:]
+        return run.position == MANAGER and not self.tasks[run.task].total and [run.token] == [c.token for c in last]
+
+    def end_of(self, run):
+        """A run that was killed is known to have lasted until its process last wrote."""
+        return run.end or self.last_seen[run.worker, run.pid]
+
+    def reclaim_of(self, token):
+        """The reclaiming of a lapsed worker that took this claim away, if one did."""
+        return self.reclaims.get(self.releases[token].xid) if token in self.releases else None
+
+    def cause_of_lapse(self, reclaim):
+        """The fault that did most to silence the worker, if faults did so for half a lease since it last renewed."""
+        renewed = reclaim.expired - self.options.lease
+        silences = [
+            (min(fault.ended, reclaim.at) - max(fault.began, renewed), number)
+            for number, fault in enumerate(self.faults)
+            if fault.worker == reclaim.worker and fault.kind in SILENCING
+        ]
+        if sum(max(seconds, 0) for seconds, _ in silences) < self.options.lease / 2:
+            return None
+        return self.faults[max(silences)[1]]
+
+    def cause_of_loss(self, token):
+        """The fault that took a claim from its process: by a lapsed lease, a kill, or a drain that ran out of grace."""
+        if reclaim := self.reclaim_of(token):
+            return self.cause_of_lapse(reclaim)
+        if token not in self.claims or token not in self.releases:
+            return None
+        claim, released, run = self.claims[token], self.releases[token].at, self.runs.get(token)
+        pid = self.pids.get(claim.process)
+        for fault in self.faults:
+            if fault.worker != claim.worker or fault.pid not in (None, pid) or released < fault.began:
+                continue
+            if fault.kind == "kill_process":
+                return fault
+            if fault.kind == "stop_process" and min(fault.ended, released) - fault.began > self.options.lease:
+                return fault
+            # A drain also hands back, at once, a run that is waiting for a limit or a manager between batches.
+            interrupted = run is not None and run.ending == "interrupted"
+            if fault.kind.startswith("term") and (interrupted or released - fault.began > self.options.grace):
+                return fault
+        return None
+
+    def was_called_off(self, run):
+        """Whether a cancel revoked this manager or ended this wait for a limit, or a retry revoked this on_finish."""
+        if (release := self.releases.get(run.token)) is None:
+            return False
+        changes = [
+            change for change in self.changes_of[run.task] if change.at <= release.at or change.xid == release.xid
+        ]
+        if run.position == ON_FINISH:
+            return any(change.reopened and change.xid == release.xid for change in changes)
+        if run.position == MANAGER:
+            return any(change.state == "cancelling" and change.xid == release.xid for change in changes)
+        states = [change.state for change in changes if change.at <= release.at]
+        return run.ending == "interrupted" and states[-1:] == ["cancelling"]
+
+    def died_four_times(self, task, position, error):
+        """Whether this is the error for an item that keeps killing its process, and faults took four of its claims."""
+        if "this happened 4 times" not in (error or ""):
+            return False
+        causes = [self.cause_of_loss(claim.token) for claim in self.claims_of[task, position]]
+        return sum(cause is not None for cause in causes) >= 4
+
+
+def grouped(rows, key):
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups

@@ -1,0 +1,92 @@
+"""What a chaos run did and what it cost, as Markdown."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from statistics import median
+
+from tests.chaos import checks
+from tests.chaos.app import CAPS, CONCURRENCY
+from tests.chaos.evidence import grouped
+
+SHOWN = 5  # Violations of each check.
+
+
+def report(e, violations):
+    return "\n\n".join("\n".join(part) for part in (_summary(e), _fault_table(e), _verdicts(violations)))
+
+
+def peaks(e):
+    """The most handlers seen at once under each cap and limit, with how many it allows."""
+    spans = {name: (checks.run_spans(e, name), cap) for name, cap in CAPS.items() if cap}
+    spans |= {name: (checks.limit_spans(e, name), most) for name, most in CONCURRENCY.items()}
+    return {name: (max(checks.levels(each), default=[0])[0], most) for name, (each, most) in spans.items()}
+
+
+def late_runs(e):
+    """The runs that ended after their worker had been reclaimed."""
+    return [run for run in e.runs.values() if run.end and run.end > checks.exempt_from(e, run)]
+
+
+def _summary(e):
+    options, states = e.options, Counter(item.state for item in e.items)
+    changes = Counter("reopened" if change.reopened else change.state for change in e.task_changes)
+    landed = [fault for fault in e.faults if fault.landed]
+    passing = [fault for fault in e.faults if fault.ended < math.inf]
+    overlapping = sum(any(other.began < fault.began < other.ended for other in passing) for fault in landed)
+    four_deaths = sum(e.died_four_times(c.task, c.position, c.error) for c in e.item_changes if c.state == "failed")
+    yield f"Seed {options.seed}, lease {options.lease:g} s, grace {options.grace:g} s: {e.seconds:.0f} s."
+    yield f"- {len(e.items):,} items in {len(e.tasks)} tasks: " + ", ".join(
+        f"{n:,} {s}" for s, n in states.most_common()
+    )
+    yield f"- {changes['paused']} pauses, {changes['cancelling']} cancels, {changes['reopened']} reopenings"
+    yield f"- {len(landed)} faults landed on running work, {overlapping} of them during another"
+    yield f"- {len(e.faults) - len(landed)} more missed, and were dealt again"
+    yield f"- {len(e.runs):,} runs, of which faults cost {sum(bool(e.cause_of_loss(r.token)) for r in e.lost_runs):,}"
+    yield f"- {len(e.reclaims)} lapsed leases, and {len(late_runs(e))} runs that ended after theirs was reclaimed"
+    alone = len({(claim.task, claim.position) for claim in e.claims.values() if claim.alone})
+    yield f"- {alone} items ran alone for being in flight at two deaths, and {four_deaths} failed at four"
+    yield f"- {sum(bool(run.limit) for run in e.runs.values()):,} entries into a limit"
+    yield "- most at once: " + ", ".join(f"{name} {seen} of {most}" for name, (seen, most) in peaks(e).items())
+    yield f"- {len(e.samples)} samples of counters against rows"
+
+
+def _fault_table(e):
+    repeats = Counter(cause.name for run in e.lost_runs if (cause := e.cause_of_loss(run.token)))
+    requeued = {}
+    for run in e.lost_runs:
+        if cause := e.cause_of_loss(run.token):
+            requeued[id(cause)] = max(requeued.get(id(cause), 0), e.releases[run.token].at - cause.began)
+    yield "| Fault | Landed | Repeated runs | Back in the queue, s | Claiming again, s |"
+    yield "|---|--:|--:|--:|--:|"
+    times = _claim_times(e)
+    for name, faults in sorted(grouped(e.faults, lambda fault: fault.name).items()):
+        landed = [fault for fault in faults if fault.landed]
+        back = [requeued[id(fault)] for fault in faults if id(fault) in requeued]
+        again = [wait for fault in landed for wait in _wait_for_claim(times[fault.worker, fault.pid], fault.ended)]
+        yield f"| `{name}` | {len(landed)} | {repeats[name]} | {_spread(back)} | {_spread(again)} |"
+    yield "\nTimes are the median and, in brackets, the longest."
+
+
+def _claim_times(e):
+    """When claims were made: by anyone, by each worker, and by each process."""
+    times = grouped((), None)
+    for claim in e.claims.values():
+        for victim in {(None, None), (claim.worker, None), (claim.worker, e.pids.get(claim.process))}:
+            times[victim].append(claim.at)
+    return times
+
+
+def _wait_for_claim(times, since):
+    first = bisect_left(times, since)
+    return [at - since for at in times[first : first + 1]]
+
+
+def _spread(seconds):
+    return f"{median(seconds):.2f} ({max(seconds):.2f})" if seconds else ""
+
+
+def _verdicts(violations):
+    for claim, found in violations.items():
+        yield f"FAILED {claim}: {len(found):,} violations" if found else f"ok     {claim}"
+        yield from (f"         {line[:1500]}" for line in found[:SHOWN])

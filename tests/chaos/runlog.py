@@ -1,0 +1,68 @@
+"""The handlers' run log, read as it grows."""
+
+import json
+import threading
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Run:
+    """One call of a handler, a manager's listing or on_finish. `worker` is its supervisor's pid."""
+
+    token: int
+    task: int
+    position: int
+    attempt: int
+    worker: int
+    pid: int
+    admitted: float
+    start: float
+    end: float | None = None
+    ending: str | None = None
+    step: int | None = None
+    limit: str | None = None
+    asked: float | None = None
+    entered: float | None = None
+    left: float | None = None
+
+    def __str__(self):
+        return f"run {self.token} (task {self.task}, position {self.position}, pid {self.pid}, at {self.start:.3f})"
+
+
+class RunLog:
+    """`last_seen` is when each process last wrote, and `doubled` the runs whose claim had already been run."""
+
+    def __init__(self, path):
+        self.runs = {}
+        self.doubled = []
+        self.last_seen = {}
+        self._path = path
+        self._offset = 0
+        self._unended = {}
+        self._lock = threading.Lock()
+
+    def catch_up(self):
+        """Read what is new, and return the runs that have started and not ended."""
+        with self._lock, self._path.open("rb") as log:
+            log.seek(self._offset)
+            for line in log.read().split(b"\n")[:-1]:
+                self._offset += len(line) + 1
+                self._add(**json.loads(line))
+            return list(self._unended.values())
+
+    def _add(self, event, run, at, **fields):
+        if event == "start":
+            if run in self.runs:
+                self.doubled.append(self.runs[run])
+            self.runs[run] = self._unended[run] = Run(run, start=at, **fields)
+        run = self.runs[run]
+        self.last_seen[run.worker, run.pid] = at
+        if event == "end":
+            run.end, run.ending = at, fields["ending"]
+            self._unended.pop(run.token, None)
+        elif event == "step":
+            run.step = fields["value"]
+        elif event == "enter":
+            run.limit, run.asked, run.entered = fields["limit"], fields["asked"], at
+        elif event == "leave":
+            run.left = at

@@ -1,0 +1,171 @@
+"""The short form of `make chaos`: one fault of each kind. Its evidence is then falsified, to test the checks."""
+
+import copy
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from tests.chaos import checks
+from tests.chaos.evidence import Evidence
+from tests.chaos.faults import KINDS
+from tests.chaos.report import report
+from tests.chaos.run import Options, run_chaos
+
+SHORT = Options(items=3000, faults=len(KINDS), pods=(2, 1, 1), gap=0.6)
+
+
+@pytest.mark.timeout(400)  # Every fault waits for work to hit and for a worker to start, however busy the machine is.
+def test_every_guarantee_holds_through_one_fault_of_each_kind(tmp_path):
+    evidence = run_chaos(SHORT, tmp_path)
+    violations = checks.violations(evidence)
+    print(report(evidence, violations))
+
+    assert not any(violations.values()), f"the logs are in {tmp_path}"
+    assert {fault.kind for fault in evidence.faults if fault.landed} == set(KINDS)
+    assert len(evidence.items) >= SHORT.items
+    assert evidence.reclaims
+    assert any(evidence.cause_of_loss(run.token) for run in evidence.lost_runs)
+
+    assert {check for check, _ in FORGERIES} == set(checks.CHECKS.values())
+    for check, forge in FORGERIES:
+        forged = copy_of(evidence)
+        forge(forged)
+        assert list(check(forged)), f"{check.__name__} did not notice {forge.__name__}"
+
+
+FORGERIES = []
+
+
+def noticed_by(check):
+    return lambda forge: FORGERIES.append((check, forge))
+
+
+def copy_of(evidence):
+    """Its lists and dicts are new, and it has worked nothing out yet."""
+    forged = Evidence.__new__(Evidence)
+    vars(forged).update(
+        {name: copy.copy(value) for name, value in vars(evidence).items() if not hasattr(Evidence, name)}
+    )
+    return forged
+
+
+def altered(row, **fields):
+    row = copy.copy(row)
+    for name, value in fields.items():
+        setattr(row, name, value)
+    return row
+
+
+def a_success(e):
+    return next(change for change in e.item_changes if change.state == "succeeded")
+
+
+def at_one_moment(e, runs, **times):
+    for run in runs:
+        if not e.reclaim_of(run.token):
+            e.runs[run.token] = altered(run, **times)
+
+
+@noticed_by(checks.work_ended)
+def a_message_left_behind(e):
+    e.messages.append(SimpleNamespace(task_id=1, position=0, state="queued"))
+
+
+@noticed_by(checks.items_are_whole)
+def a_missing_item(e):
+    e.items.pop()
+
+
+@noticed_by(checks.one_outcome)
+def a_second_outcome(e):
+    e.item_changes.append(a_success(e))
+
+
+@noticed_by(checks.one_outcome)
+def an_item_blamed_for_deaths_that_it_never_met(e):
+    number, item = next(
+        (number, item)
+        for number, item in enumerate(e.items)
+        if item.state == "succeeded" and len(e.claims_of[item.task_id, item.position]) == 1
+    )
+    e.items[number] = altered(item, state="failed", error="this happened 4 times")
+
+
+@noticed_by(checks.only_owners_write)
+def a_result_from_no_run(e):
+    del e.runs[a_success(e).run]
+
+
+@noticed_by(checks.only_owners_write)
+def a_late_result(e):
+    token = a_success(e).run
+    e.releases[token] = altered(e.releases[token], xid=0)
+
+
+@noticed_by(checks.counters_equal_rows)
+def a_miscount(e):
+    e.samples.append([(1, 10, 9, 0, 0, 10, 8, 0, 0)])
+
+
+@noticed_by(checks.closed_once)
+def a_second_close(e):
+    e.task_changes.append(next(change for change in e.task_changes if change.closed))
+
+
+@noticed_by(checks.retries_need_errors)
+def a_retry_spent_on_a_death(e):
+    token = next(run.token for run in e.lost_runs if run.ending is None)
+    e.releases[token] = altered(e.releases[token], spent_retry=True)
+
+
+@noticed_by(checks.halts_hold)
+def a_claim_during_a_pause(e):
+    task = a_success(e).task
+    e.orders[task] = altered(e.orders[task], halts=[(0, math.inf)])
+
+
+@noticed_by(checks.caps_hold)
+def claims_that_are_never_released(e):
+    e.releases.clear()
+
+
+@noticed_by(checks.caps_hold)
+def handlers_all_at_once(e):
+    at_one_moment(e, list(e.runs.values()), start=1, end=2)
+
+
+@noticed_by(checks.limits_hold)
+def handlers_all_inside_a_limit(e):
+    at_one_moment(e, [run for run in e.runs.values() if run.limit == "scarce"], entered=1, left=2)
+
+
+@noticed_by(checks.limits_hold)
+def calls_with_no_turn(e):
+    e.turns.clear()
+
+
+@noticed_by(checks.runs_need_claims)
+def a_start_after_the_lease(e):
+    run = next(run for run in e.runs.values() if e.reclaim_of(run.token))
+    e.runs[run.token] = altered(run, admitted=e.reclaim_of(run.token).expired + 0.001)
+
+
+@noticed_by(checks.losses_need_faults)
+def a_repeat_with_no_fault(e):
+    e.item_changes.remove(a_success(e))
+
+
+@noticed_by(checks.losses_need_faults)
+def a_lapse_that_only_a_restart_explains(e):
+    e.faults = [fault for fault in e.faults if fault.worker is None or fault.pid is not None]
+
+
+@noticed_by(checks.postgres_is_quiet)
+def a_deadlock(e):
+    e.postgres_log += "2030-01-01 00:00:00.000 UTC [1] ERROR:  deadlock detected\n"
+
+
+@noticed_by(checks.workers_are_quiet)
+def an_internal_error(e):
+    e.worker_logs.append((1, '{"event": "exchange_failed", "level": "error", "exception": "Traceback"}\n'))

@@ -1,0 +1,147 @@
+"""The users of a chaos run: they submit tasks, and pause, resume, cancel and retry them."""
+
+import itertools
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fanout_core.store.database import patiently
+from fanout_core.vocabulary.errors import Conflict
+from tests.chaos.app import CAPS, scripts
+
+STEERINGS = ["pause", "cancel", "cancel_retry", "retry", "max_failed", "pause_itself", None, None, None, None]
+# For each queue: the messages below which it gets a slow task, that task's items, and the seconds that they take.
+SLOW_WORK = {"narrow": (15, 30, (0.02, 0.3)), "wide": (30, 40, (0.05, 3)), "open": (8, 6, (0.8, 3))}
+LARGE = 7000  # More than one batch of listing, dispatching and clearing.
+TIME_TO_APPEAR = 0.8  # Seconds that a new task is given to fill its queue.
+
+
+@dataclass
+class Order:
+    """One task. `halts` are the spans from the return of a pause or cancel until the next action was sent."""
+
+    key: str
+    job: str
+    params: dict
+    listed: bool
+    priority: int
+    delay: float
+    task: int | None = None
+    retries_sent: int = 0
+    halts: list = field(default_factory=list)
+
+    @property
+    def steering(self):
+        return self.params["steering"]
+
+
+def new_order(rng, key, job, count, seconds, steering):
+    params = {"seed": rng.getrandbits(32), "count": count, "seconds": seconds, "limits": CAPS[job] is not None}
+    params |= {"steering": steering, "linger": round(rng.uniform(0, 0.8), 2)}
+    listed = count >= LARGE or rng.random() < 0.5
+    return Order(key, job, params, listed, priority=int(rng.random() < 0.1), delay=rng.uniform(0, 0.6))
+
+
+def plan(seed, items, tasks):
+    """At least that many tasks, with `items` instant items between them. One is empty, and a few are large."""
+    rng = random.Random(f"tasks {seed}")
+    large = [LARGE] * min(items // 4 // LARGE, tasks // 4)
+    rest = items - sum(large)
+    cuts = sorted(rng.randint(0, rest) for _ in range(tasks - len(large) - 2))
+    counts = [*large, 0, *(high - low for low, high in itertools.pairwise([0, *cuts, rest]))]
+    rng.shuffle(counts)
+    orders = []
+    for count, steering in zip(counts, itertools.cycle(STEERINGS)):
+        # The items of a task that is stopped for good come on top, since many of them never run.
+        for each in [steering, None] if steering in ("cancel", "max_failed") else [steering]:
+            job = rng.choice(["open", "open", "open", "wide"])
+            orders.append(new_order(rng, f"instant-{len(orders)}", job, count, None, each))
+    return orders
+
+
+class Users:
+    """Each task is submitted and steered on a thread of its own, by a client that waits out every outage."""
+
+    def __init__(self, client, seed):
+        self.orders = []
+        self._client = client
+        self._rngs = {queue: random.Random(f"{queue} {seed}") for queue in SLOW_WORK}
+        self._supplied_at = dict.fromkeys(SLOW_WORK, 0)
+        self._threads = ThreadPoolExecutor(200)
+        self._futures = []
+        self._closed = threading.Event()
+
+    def submit(self, order):
+        self.orders.append(order)
+        self._futures.append(self._threads.submit(self._carry_out, order))
+
+    def keep_busy(self):
+        """Give a slow task to each queue that is running low, so that faults find work in flight and caps are full."""
+        held = dict(
+            self._client.backend.db.rows(
+                "SELECT queue_name, count(*) FROM fanout.queue WHERE position <> -2 GROUP BY 1"
+            )
+        )
+        for queue, (low, count, seconds) in SLOW_WORK.items():
+            if held.get(queue, 0) < low and time.monotonic() - self._supplied_at[queue] > TIME_TO_APPEAR:
+                rng = self._rngs[queue]
+                order = new_order(rng, f"slow-{rng.getrandbits(48)}", queue, count, seconds, rng.choice(STEERINGS))
+                self._supplied_at[queue] = time.monotonic()
+                self.submit(order)
+
+    def done(self):
+        """Whether every action has been taken. An error in one is raised here."""
+        for future in [future for future in self._futures if future.done()]:
+            self._futures.remove(future)
+            future.result()
+        return not self._futures
+
+    def close(self):
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _carry_out(self, order):
+        items = None if order.listed else list(scripts(order.params))
+        options = {"params": order.params, "key": order.key, "priority": order.priority}
+        options["max_failed"] = 0 if order.steering == "max_failed" else None
+        task = self._patiently(lambda: self._client.submit(order.job, items, **options))
+        order.task = int(task.id)
+        time.sleep(order.delay)
+        if order.steering == "pause":
+            self._patiently(task.pause)
+            halted = time.time()
+            time.sleep(3 * order.delay)
+            order.halts.append((halted, time.time()))
+            self._patiently(task.resume)
+        elif order.steering == "pause_itself":
+            self._wait(task, lambda status: status.done or status.state == "paused")
+            self._patiently(task.resume)
+        elif order.steering in ("cancel", "cancel_retry"):
+            self._patiently(task.cancel)
+            halted = time.time()
+            self._wait(task, lambda status: status.closed_at)
+            order.halts.append((halted, time.time()))
+        if order.steering in ("retry", "cancel_retry"):
+            # Not waiting for on_finish, so that some retries land while it runs.
+            self._wait(task, lambda status: status.closed_at)
+            with suppress(Conflict):  # The reply to an earlier try was lost.
+                self._patiently(lambda: self._retry(order, task))
+
+    def _retry(self, order, task):
+        order.retries_sent += 1
+        task.retry_failed()
+
+    def _wait(self, task, condition):
+        while not condition(self._patiently(task.status)):
+            time.sleep(0.3)
+
+    def _patiently(self, call):
+        def unless_closed():
+            if self._closed.is_set():
+                raise InterruptedError
+            return call()
+
+        return patiently(unless_closed)
