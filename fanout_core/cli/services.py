@@ -1,22 +1,31 @@
 """`fanout migrate` and `fanout worker`."""
 
+import time
 from contextlib import nullcontext
 from typing import Annotated
 
+import structlog
 import typer
 
 from fanout_core.cli import options
 from fanout_core.cli.local import stopping_on_signals
 from fanout_core.store import schema
+from fanout_core.store.database import Database
+from fanout_core.vocabulary.errors import DatabaseUnavailable
 from fanout_core.vocabulary.settings import DEFAULT_APP
 from fanout_core.worker.health import serving_health
 from fanout_core.worker.supervisor import Supervisor
 
+_MIGRATE_RETRY = 1.0  # Seconds: little beside the start of a pod, and no flood of connections.
 
-def migrate(app_spec: options.AppSpec = DEFAULT_APP) -> None:
+
+def migrate(
+    wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the database.")] = 0,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
     """Create or upgrade the schema `fanout`. Safe to run again, and from several pods at once."""
     with options.open_app(app_spec) as app:
-        changed = schema.migrate(app.backend.unchecked)
+        changed = _migrate_within(app.backend.unchecked, wait)
     print(f"Migrated the schema to revision {schema.REVISION}." if changed else "The schema is up to date.")
 
 
@@ -34,3 +43,17 @@ def worker(
         supervisor = Supervisor(app, app_spec, queues=names, processes=processes, threads=threads)
         with stopping_on_signals(supervisor), serving_health(supervisor, host, port) if port else nullcontext():
             supervisor.run()
+
+
+def _migrate_within(db: Database, seconds: float) -> bool:
+    give_up_at, said = time.monotonic() + seconds, None
+    while True:
+        try:
+            return schema.migrate(db)
+        except DatabaseUnavailable as error:
+            if not time.monotonic() < give_up_at:
+                raise
+            if str(error) != said:
+                said = str(error)
+                structlog.get_logger(__name__).warning("waiting_for_database", error=said)
+            time.sleep(_MIGRATE_RETRY)
