@@ -1,0 +1,205 @@
+# docs/operations.md explains these. Durations are seconds.
+
+image:
+  repository: fanout
+  tag: ""  # The chart's appVersion if empty.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The start of every object's name, in place of the release's.
+fullnameOverride: ""
+
+# MODULE:NAME of your Fanout app. If empty, the image's FANOUT_APP, or else the bundled jobs.
+app: ""
+logLevel: info
+
+# Across all pods. These outrank the code, and `fanout queues set` and `fanout limits set` outrank these.
+# The word none removes a bound.
+caps: {}    # {extract: 20, synthetic: none}
+limits: {}  # {llm: {concurrency: 8, rate: 600/minute}}
+
+# For every pod that runs Fanout, in Kubernetes' own form. What only handlers need belongs under `workers`.
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+podLabels: {}
+podAnnotations: {}
+serviceAccountName: ""  # One that exists. Its token is not mounted.
+
+# The default pool, <release>-workers. Other pools inherit all of this but `enabled`.
+workers:
+  enabled: true
+  # If unset, a pool starts with one pod and Helm never touches the count. If set, an upgrade applies it only when
+  # this value has changed. Ignored under autoscaling.
+  replicas: null
+  queues: []  # All of the app's if empty.
+  processes: 2
+  threads: 8  # In each process.
+  # How long running items get to finish when a pod stops. Kubernetes is told to wait 10 seconds more.
+  grace: 25
+  image: {}  # Fields that differ from `image`.
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  env: []
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  strategy: {}
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 25%
+  # Aims for one thread for each unit of demand: due plus running work, up to each queue's cap.
+  autoscaling:
+    mode: none  # none, keda or hpa
+    minReplicas: 0  # An HPA cannot go below 1, and is given 1 for 0.
+    maxReplicas: 10
+    behavior: {}  # An HPA's `behavior`, in both modes.
+    keda:
+      pollingInterval: 10
+      cooldownPeriod: 300  # With no demand for this long, the pool goes to zero.
+    hpa:
+      metricLabels: {}  # More labels to select fanout_queue_demand by, for two releases in one namespace.
+
+# More pools, each a Deployment named <release>-workers-<name>. A list replaces the inherited one; a map is merged.
+pools: {}
+#  pdf: {queues: [extract], processes: 4, threads: 1, nodeSelector: {workload: cpu}}
+
+# The HTTP API, the web page, and the metrics of the queues.
+api:
+  enabled: true
+  replicas: 1
+  # A Secret that holds the bearer token. If empty, the chart generates one and keeps it.
+  existingSecret: ""
+  tokenKey: token
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  env: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  service:
+    type: ClusterIP
+    port: 80
+    annotations: {}
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    tlsSecret: ""
+    # Event streams, uploads and downloads must pass as they flow. Other controllers ignore these.
+    annotations:
+      nginx.ingress.kubernetes.io/proxy-buffering: "off"
+      nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+      nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+      nginx.ingress.kubernetes.io/proxy-body-size: "0"  # The API has its own limit, and says what it is.
+
+sweeper:
+  enabled: true
+  schedule: "*/10 * * * *"
+  stuckAfter: 7200  # A task with no progress for this long, and no good reason, is closed.
+  keepDays: null  # Delete tasks that closed this many days ago. Everything is kept if unset.
+  timeout: 540  # A run that hangs is ended before the next is due.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+# Each worker and API pod brings the schema up to date before it starts. Turn this off to run `fanout migrate`
+# yourself; pods then wait for the schema.
+migrations:
+  enabled: true
+
+# Your own database. Naming a Secret here leaves the bundled one out.
+database:
+  existingSecret: ""
+  urlKey: url
+  listenUrlKey: ""  # The key of a second, direct URL, when the first goes through PgBouncer.
+
+# The bundled database: one pod, with no replica and no backup.
+postgres:
+  image:
+    repository: postgres
+    tag: "17"
+    pullPolicy: IfNotPresent
+  # A Secret that holds the password. If empty, the chart generates one and keeps it.
+  existingSecret: ""
+  passwordKey: password
+  parameters:
+    max_connections: 300
+    shared_buffers: 256MB
+  storage:
+    size: 10Gi
+    className: ""  # The cluster's default if empty.
+  resources:
+    requests: {cpu: 200m, memory: 512Mi}
+    limits: {memory: 2Gi}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 999
+    runAsGroup: 999
+    fsGroup: 999
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+monitoring:
+  scrapeAnnotations: true  # Left out when the PodMonitor is on, so that nothing is counted twice.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # ConfigMaps for Grafana's sidecar.
+  dashboards:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
+
+# Closes the release's pods to all but each other and these peers. Traffic going out is not restricted.
+networkPolicy:
+  enabled: false
+  apiFrom: []       # Your ingress controller, and programs that call the API.
+  metricsFrom: []   # Prometheus.
+  postgresFrom: []  # Programs that submit through the bundled database.
+  kedaNamespace: keda  # Let in to the bundled database when a pool uses KEDA.
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# The task that `helm test` runs. With your own app, name one of its jobs.
+test:
+  job: synthetic
+  params: {}
+  timeout: 240

@@ -1,0 +1,142 @@
+---
+# Source: fanout/templates/workers.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fanout-workers
+  labels:
+    app.kubernetes.io/name: fanout
+    app.kubernetes.io/instance: "fanout"
+    app.kubernetes.io/component: workers
+spec:
+  maxUnavailable: 25%
+  # No pod is ready while the database is away, and that must not block the draining of a node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fanout
+      app.kubernetes.io/instance: "fanout"
+      app.kubernetes.io/component: workers
+---
+# Source: fanout/templates/workers.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fanout-workers
+  labels:
+    app.kubernetes.io/name: fanout
+    app.kubernetes.io/instance: "fanout"
+    app.kubernetes.io/component: workers
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fanout
+      app.kubernetes.io/instance: "fanout"
+      app.kubernetes.io/component: workers
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: workers
+        app.kubernetes.io/instance: fanout
+        app.kubernetes.io/name: fanout
+      annotations:
+        prometheus.io/path: /metrics
+        prometheus.io/port: "8000"
+        prometheus.io/scrape: "true"
+    spec:
+      terminationGracePeriodSeconds: 35
+      automountServiceAccountToken: false
+      # A Service named fanout-api would set FANOUT_API_* variables.
+      enableServiceLinks: false
+      securityContext:
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      # Not a hook: one before the install finds no bundled database, and one after it never runs under --wait.
+      initContainers:
+        - name: migrate
+          args: [migrate, --wait, "600"]
+          image: "fanout:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 200m
+              memory: 256Mi
+          env:
+            - name: FANOUT_DATABASE_URL
+              value: postgresql://fanout@fanout-postgres:5432/fanout
+            - name: FANOUT_LOG_LEVEL
+              value: info
+            - name: PGPASSWORD
+              valueFrom:
+                secretKeyRef:
+                  key: password
+                  name: fanout
+            - name: FANOUT_GRACE
+              value: "25"
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      containers:
+        - args:
+          - worker
+          - --port=8000
+          - --processes=2
+          - --threads=8
+          name: worker
+          image: "fanout:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 200m
+              memory: 256Mi
+          env:
+            - name: FANOUT_DATABASE_URL
+              value: postgresql://fanout@fanout-postgres:5432/fanout
+            - name: FANOUT_LOG_LEVEL
+              value: info
+            - name: PGPASSWORD
+              valueFrom:
+                secretKeyRef:
+                  key: password
+                  name: fanout
+            - name: FANOUT_GRACE
+              value: "25"
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+          ports:
+            - {name: http, containerPort: 8000}
+          # An app may take minutes to import. /healthz ignores the database, so an outage restarts nothing.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 8
+            failureThreshold: 4
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+      volumes:
+        - {name: tmp, emptyDir: {}}

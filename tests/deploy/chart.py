@@ -1,0 +1,71 @@
+"""Running the programs that check the chart, and reading what it renders."""
+
+import json
+import os
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+import yaml
+
+from tests.support.fleet import ROOT
+
+CHART = ROOT / "helm/fanout"
+EVERYTHING = yaml.safe_load((ROOT / "tests/deploy/everything.yaml").read_text())
+
+
+def run(name, *arguments, given=None):
+    """Run a program from .tools/bin or the PATH, cut off from any cluster."""
+    path = shutil.which(name, path=ROOT / ".tools/bin") or shutil.which(name)
+    if path is None:
+        stop = pytest.fail if os.environ.get("FANOUT_TEST_NEEDS_PROGRAMS") else pytest.skip
+        stop(f"{name} is not installed; .ci/install-chart-tools fetches it")
+    environment = os.environ | {"KUBECONFIG": os.devnull}
+    return subprocess.run([path, *arguments], input=given, capture_output=True, text=True, env=environment)
+
+
+def output(name, *arguments, given=None):
+    done = run(name, *arguments, given=given)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def objects(text):
+    """The objects in a YAML stream, by "Kind/name"."""
+    found = [each for each in yaml.safe_load_all(text) if each]
+    named = {f"{each['kind']}/{each['metadata']['name']}": each for each in found}
+    assert len(named) == len(found), "two objects have one name"
+    return named
+
+
+def render(values=None, *options, helm="helm", release="demo"):
+    return objects(_template(helm, release, json.dumps(values or {}), options))
+
+
+@cache
+def _template(helm, release, values, options):
+    return output(helm, "template", release, CHART, "--namespace=batch", "--values=-", *options, given=values)
+
+
+def pod(workload):
+    """The pod template of a workload, or None for any other object."""
+    if workload["kind"] == "Pod":
+        return workload
+    spec = workload.get("spec", {})
+    return spec.get("jobTemplate", workload).get("spec", {}).get("template")
+
+
+def container(workload):
+    [only] = pod(workload)["spec"]["containers"]
+    return only
+
+
+def environment(workload):
+    """Each variable's value, or the (secret, key) that it comes from."""
+    found = {}
+    for variable in container(workload)["env"]:
+        assert variable["name"] not in found
+        source = variable.get("valueFrom", {}).get("secretKeyRef")
+        found[variable["name"]] = (source["name"], source["key"]) if source else variable["value"]
+    return found

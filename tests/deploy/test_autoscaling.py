@@ -1,0 +1,106 @@
+"""The autoscalers that the chart renders, and KEDA's query against a real database."""
+
+from contextlib import closing
+
+import pytest
+
+from fanout_core import actors
+from tests.deploy.chart import EVERYTHING, render
+from tests.support.by_hand import HandWorker
+from tests.support.postgres import query
+
+BEHAVIOR = EVERYTHING["workers"]["autoscaling"]["behavior"]
+KEDA = {"autoscaling": {"mode": "keda"}}
+
+
+def test_keda_reaches_the_bundled_database_from_another_namespace():
+    rendered = render(EVERYTHING)
+    assert rendered["ScaledObject/demo-workers-pdf"]["spec"] == {
+        "scaleTargetRef": {"name": "demo-workers-pdf"},
+        "minReplicaCount": 0,
+        "maxReplicaCount": 5,
+        "pollingInterval": 10,
+        "cooldownPeriod": 300,
+        "advanced": {"horizontalPodAutoscalerConfig": {"behavior": BEHAVIOR}},
+        "triggers": [
+            {
+                "type": "postgresql",
+                "metricType": "AverageValue",
+                "authenticationRef": {"name": "demo-database"},
+                "metadata": {
+                    "query": "SELECT fanout.demand(ARRAY['extract', 'ocr'])",
+                    "targetQueryValue": "4",
+                    "activationTargetQueryValue": "0",
+                    "host": "demo-postgres.batch.svc",
+                    "port": "5432",
+                    "userName": "fanout",
+                    "dbName": "fanout",
+                    "sslmode": "disable",
+                },
+            }
+        ],
+    }
+    assert rendered["TriggerAuthentication/demo-database"]["spec"] == {
+        "secretTargetRef": [{"parameter": "password", "name": "access", "key": "password"}]
+    }
+
+
+def test_keda_gets_an_external_database_from_its_secret():
+    rendered = render({"workers": KEDA, "database": {"existingSecret": "mine"}})
+    [trigger] = rendered["ScaledObject/demo-workers"]["spec"]["triggers"]
+    assert trigger["metadata"].keys() == {"query", "targetQueryValue", "activationTargetQueryValue"}
+    assert rendered["TriggerAuthentication/demo-database"]["spec"] == {
+        "secretTargetRef": [{"parameter": "connection", "name": "mine", "key": "url"}]
+    }
+
+
+def test_an_hpa_gives_each_pod_as_much_demand_as_it_has_threads():
+    spec = render(EVERYTHING)["HorizontalPodAutoscaler/demo-workers-load"]["spec"]
+    assert (spec["scaleTargetRef"]["name"], spec["minReplicas"]) == ("demo-workers-load", 1)
+    [metric] = spec["metrics"]
+    assert metric["external"] == {
+        "metric": {
+            "name": "fanout_queue_demand",
+            "selector": {
+                "matchLabels": {"release": "demo"},
+                "matchExpressions": [{"key": "queue", "operator": "In", "values": ["synthetic"]}],
+            },
+        },
+        "target": {"type": "AverageValue", "averageValue": "16"},
+    }
+
+
+@pytest.fixture
+def demand(url):
+    """What KEDA would read for a pool of every queue, one of `extract` and `ocr`, and one of `other`."""
+    rendered = render(
+        {"workers": KEDA, "pools": {"pdf": {"queues": ["extract", "ocr"]}, "idle": {"queues": ["other"]}}}
+    )
+    scalers = [rendered[f"ScaledObject/demo-workers{pool}"] for pool in ("", "-pdf", "-idle")]
+    queries = [scaler["spec"]["triggers"][0]["metadata"]["query"] for scaler in scalers]
+    return lambda: [query(url, each)[0][0] for each in queries]
+
+
+def test_kedas_query_follows_the_work_up_to_the_cap(app, url, demand):
+    app.queue("extract", concurrency=5)
+    job = app.job("read", queue="extract")(lambda item, ctx: None)
+    actors.install(app)
+    assert demand() == [0, 0, 0]
+
+    job.submit(range(100))
+    assert demand() == [1, 1, 0], "a manager wakes a pool at zero"
+
+    worker = HandWorker(app)
+    with closing(worker.db):
+        worker.dispatch()
+        assert demand() == [5, 5, 0], "a capped backlog buys no idle pods"
+
+        query(url, "UPDATE fanout.queue SET due_at = now() + interval '1 hour'")
+        assert demand() == [0, 0, 0], "retries in backoff need no pod"
+        query(url, "UPDATE fanout.queue SET due_at = now() WHERE position < 3")
+        assert demand() == [3, 3, 0], "due retries wake it"
+
+        query(url, "UPDATE fanout.queue SET due_at = NULL WHERE position < 3")
+        assert len(worker.exchange(slots=8)) == 3
+        query(url, "UPDATE fanout.worker SET expires_at = now() - interval '1 minute'")
+        assert demand() == [3, 3, 0], "a dead worker's claims need a pod to reclaim them"
