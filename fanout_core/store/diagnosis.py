@@ -65,7 +65,8 @@ def unserved(db: Executor) -> list[Unserved]:
 def last_sweep(db: Executor) -> tuple[float, int] | None:
     """The seconds since the last sweep ended and how many problems it met, or None if there has been none."""
     rows = db.rows(
-        """SELECT date_part('epoch', clock_timestamp() - finished_at), json_array_length(report -> 'problems')
+        """SELECT date_part('epoch', clock_timestamp() - finished_at),
+               (SELECT count(*) FROM json_object_keys(report -> 'problems'))
            FROM fanout.sweep"""
     )
     return (rows[0][0], rows[0][1]) if rows else None

@@ -1,0 +1,11 @@
+from contextlib import closing
+
+import pytest
+
+from tests.sweeping.scene import Scene
+
+
+@pytest.fixture
+def scene(app, url):
+    with closing(Scene(app, url)) as scene:
+        yield scene
