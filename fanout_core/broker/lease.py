@@ -12,6 +12,7 @@ from fanout_core.store.database import Database, reconnect_delay
 from fanout_core.vocabulary.errors import FanoutError, InvalidInput, SchemaTooNew
 
 _RENEWALS_PER_LEASE = 5
+_GAP = 0.6  # Of a lease. After this long with no renewal, other workers may have missed theirs too.
 _COMPLAIN_EVERY = 30.0
 
 log = structlog.get_logger(__name__)
@@ -83,11 +84,13 @@ class Lease:
         first = self._renewed_at is None
         # The deadline leaves time to reconnect and renew before the lease lapses.
         if first or not workers.renew(self._renewing, self.worker_id, self.draining, self._info.lease * 0.3):
+            if self._stopped.is_set():
+                return
             if not first:
                 log.warning("lease_lost", detail="its claims went to other workers, and late results are dropped")
             schema.check(self._renewing)
             workers.register(self._renewing, self.worker_id, self._info)
-        if self._up_since is None or time.monotonic() - (self._renewed_at or 0) > self._info.lease * 0.6:
+        if self._in_touch_since() is None:
             self._up_since = time.monotonic()
         self._renewed_at = asked_at
 
@@ -95,20 +98,25 @@ class Lease:
         busy = False
         while not self._stopped.wait(0 if busy else self._interval):
             busy = False
-            up_since, renewed_at = self._up_since, self._renewed_at
-            if up_since is None or renewed_at is None or time.monotonic() - renewed_at > self._info.lease * 0.6:
+            if (up_since := self._in_touch_since()) is None:
                 continue
             try:
-                busy = self._do_chores(time.monotonic() - up_since)
+                busy = self._do_chores(up_since)
             except FanoutError:
                 pass  # The renewer reports it.
             except Exception:
                 log.exception("chores_failed")
 
-    def _do_chores(self, seen_up_for: float) -> bool:
+    def _in_touch_since(self) -> float | None:
+        """Since when its renewals have gone through with no gap, or None if they do not now."""
+        recent = time.monotonic() - (self._renewed_at or 0) <= self._info.lease * _GAP
+        return self._up_since if recent else None
+
+    def _do_chores(self, up_since: float) -> bool:
         """Returns whether more is left. A restart of the database must not look like everyone dying."""
-        chores = workers.chores(self._chores, seen_up_for)
-        for worker in chores.lapsed:
+        chores = workers.chores(self._chores, time.monotonic() - up_since)
+        # A question that an outage held up is answered at its end, when no worker has been able to renew yet.
+        for worker in chores.lapsed if self._in_touch_since() == up_since else ():
             if (claims := workers.reclaim(self._chores, worker)) is not None:
                 log.warning("worker_reclaimed", worker=worker, claims=claims)
         if chores.bloated and time.monotonic() > self._vacuum_at:
