@@ -6,8 +6,8 @@ import os
 import time
 
 ENTRIES = 4096  # The most claims that a process can hold.
-_HEADER = 3
-_DRAINING, _READY, _PULSE = range(_HEADER)
+_HEADER = 4
+_DRAINING, _READY, _PULSE, _RESPONDED = range(_HEADER)
 _SIZE = 8 * (_HEADER + 2 * ENTRIES)
 
 
@@ -48,6 +48,14 @@ class Board:
 
     def beat(self) -> None:
         self._header[_PULSE] = time.monotonic()
+
+    @property
+    def responded_at(self) -> float:
+        """When its event loop last turned. A handler that keeps the GIL or blocks the loop stops that."""
+        return self._header[_RESPONDED]
+
+    def respond(self) -> None:
+        self._header[_RESPONDED] = time.monotonic()
 
     def start(self, entry: int, token: int, deadline: float) -> None:
         self._deadlines[entry] = deadline

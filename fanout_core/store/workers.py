@@ -117,6 +117,16 @@ def claims_of(db: Executor, process: int) -> list[HeldClaim]:
     return [HeldClaim(*row) for row in rows]
 
 
+def suspect(db: Database, process: int, tokens: Collection[int]) -> None:
+    """Have these claims' messages run alone after their next death, even if it is their first."""
+    db.write(
+        """UPDATE fanout.queue SET deaths = 1 WHERE message_id IN (
+               SELECT message_id FROM fanout.queue
+               WHERE owner = %(process)s AND token = ANY (%(tokens)s) AND deaths = 0 FOR UPDATE SKIP LOCKED)""",
+        {"process": process, "tokens": arrays.plain(tokens)},
+    )
+
+
 def remove_process(db: Database, worker: int, process: int) -> None:
     """Hand back, free of charge, all that an ended process still holds."""
     db.write("SELECT fanout.remove_process(%(worker)s, %(process)s)", {"worker": worker, "process": process})

@@ -17,6 +17,7 @@ import psutil
 from fanout_core.broker.board import Board
 from fanout_core.broker.lease import new_id
 from fanout_core.telemetry.tally import Tally
+from fanout_core.worker import orphans
 from fanout_core.worker.process import Orders
 
 # Ctrl-C reaches the whole process group, and it is the supervisor's to act on. Fanout's own imports come after that.
@@ -46,7 +47,7 @@ class Member:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    env=environment,
+                    env={**environment, orphans.MARK: str(self.id)},
                     pass_fds=(shared.fileno(), reporting),
                 )
         except OSError:
@@ -68,14 +69,10 @@ class Member:
 
     def kill(self) -> None:
         """Kill it and whatever its handlers started, which would otherwise go on outside any cap."""
-        descendants = []
-        with suppress(psutil.Error):
-            descendants = psutil.Process(self.process.pid).children(recursive=True)
         self.killed = True
+        with suppress(psutil.Error):
+            orphans.kill_tree(psutil.Process(self.process.pid))
         self.process.kill()
-        for descendant in descendants:
-            with suppress(psutil.Error):
-                descendant.kill()
 
     def stopped_for(self, now: float) -> float:
         """For how many seconds on end a signal has been seen to hold it."""

@@ -1,5 +1,6 @@
 """A supervised process: one Dramatiq Worker, until it is told to drain."""
 
+import asyncio
 import ctypes
 import faulthandler
 import json
@@ -11,6 +12,7 @@ import time
 from dataclasses import dataclass
 
 import dramatiq
+from dramatiq.asyncio import get_event_loop_thread
 
 from fanout_core import actors
 from fanout_core.broker.board import Board
@@ -20,6 +22,7 @@ from fanout_core.telemetry.tally import Tally
 from fanout_core.worker.loading import load_app
 
 _TICK = 0.1
+_RESPOND_EVERY = 0.5  # Seconds. Several fit in the time that the supervisor gives a timed-out run to unwind.
 _PR_SET_PDEATHSIG = 1
 _FOREVER_MS = 2**31  # It is the supervisor that ends the grace period.
 
@@ -43,6 +46,7 @@ def main() -> None:
     if sys.platform == "linux":
         # The kernel can end this process with its supervisor even while a handler holds the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _end_if_orphaned(orders)
     faulthandler.enable()
     board, tally = Board(orders.board_descriptor), Tally()
     os.set_inheritable(orders.report_descriptor, False)
@@ -52,18 +56,20 @@ def main() -> None:
     actors.install(app)
     app.broker.host = Host(orders.worker_id, orders.process_id, board, tally)
     signal.signal(signal.SIGTERM, lambda *_: board.drain())
+    # A handler's fork shares the board. A multiprocessing pool ends its forks with SIGTERM, and waits for them.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     app.broker.emit_after("process_boot")
     worker = dramatiq.Worker(app.broker, queues=orders.queues, worker_threads=orders.threads, worker_timeout=200)
     worker.start()
-    session = app.broker.session
-    assert session is not None
+    session, loop_thread = app.broker.session, get_event_loop_thread()
+    assert session is not None and loop_thread is not None
+    loop_thread.loop.call_soon_threadsafe(_keep_responding, board)
 
     with os.fdopen(orders.report_descriptor, "w") as reports:
 
         def tick() -> None:
             time.sleep(_TICK)
-            if os.getppid() != orders.supervisor_pid:
-                os._exit(1)
+            _end_if_orphaned(orders)
             if counts := tally.take():
                 print(json.dumps(counts), file=reports, flush=True)
 
@@ -74,3 +80,13 @@ def main() -> None:
         while stopping.is_alive() or session.exchange.holdings.held:
             tick()
         tick()
+
+
+def _end_if_orphaned(orders: Orders) -> None:
+    if os.getppid() != orders.supervisor_pid:
+        os._exit(1)
+
+
+def _keep_responding(board: Board) -> None:
+    board.respond()
+    asyncio.get_running_loop().call_later(_RESPOND_EVERY, _keep_responding, board)

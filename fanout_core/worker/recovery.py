@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import structlog
 
@@ -17,10 +18,22 @@ from fanout_core.vocabulary.states import Verdict
 log = structlog.get_logger(__name__)
 
 
-class Recovery:
-    """Each write waits its turn, and waits out any outage."""
+class Blame(NamedTuple):
+    """The tokens of the runs that answer for the end of a process."""
 
-    def __init__(self, db: Database, worker_id: int, policies: Mapping[str, Policy]) -> None:
+    timed_out: Collection[int]  # Each spends a retry.
+    stalled: Collection[int]  # Past their timeouts, perhaps through another's fault. Each runs alone next.
+    crashed: Collection[int]  # Each counts a death, of `cause`.
+    cause: str
+
+
+class Recovery:
+    """Each write waits its turn, and waits out any outage. `count` is told each timed-out run's actor and verdict."""
+
+    def __init__(
+        self, db: Database, worker_id: int, policies: Mapping[str, Policy], count: Callable[[str, Verdict], None]
+    ) -> None:
+        self._count = count
         self._db = db
         self._worker_id = worker_id
         self._policies = policies
@@ -28,33 +41,41 @@ class Recovery:
         self._thread = threading.Thread(target=self._run, name="fanout-recovery", daemon=True)
         self._thread.start()
 
-    def process_ended(self, process: int, timed_out: Collection[int], in_flight: Collection[int], cause: str) -> None:
-        """Of its tokens, `timed_out` spend a retry, `in_flight` count a death, and the rest go back free of charge."""
+    def process_ended(self, process: int, blame: Blame) -> None:
+        """Charge the claims that are to blame, and hand back the rest free of charge."""
+        if blame.timed_out or blame.stalled or blame.crashed:
+            self._writes.put(partial(self._charge, process, blame))
+        self._writes.put(partial(workers.remove_process, self._db, self._worker_id, process))
 
-        def write() -> None:
-            outcomes = []
-            for claim in workers.claims_of(self._db, process) if timed_out or in_flight else ():
-                outcome = partial(claims.Outcome, claim.message_id, claim.token, claim.task_id, claim.position)
-                if claim.token in timed_out:
-                    policy = self._policies[claim.actor]
-                    verdict, delay = policy.after_error(claim.attempt)
-                    outcomes.append(outcome(verdict, policy.timeout_error if claim.task_id else None, delay))
-                elif claim.token in in_flight:
-                    outcomes.append(outcome(Verdict.DIED, cause))
-            if outcomes:
-                claims.settle(self._db, outcomes)
-            workers.remove_process(self._db, self._worker_id, process)
-
-        self._writes.put(write)
-
-    def revoke_unstarted(self, process: int, board: Board, older_than: float) -> None:
-        """Hand back what a process prefetched before it stopped tending its claims."""
-        if self._writes.empty():
+    def revoke_unstarted(self, process: int, board: Board, older_than: float) -> bool:
+        """Hand back what a process prefetched before it stopped tending its claims. False if it is too busy to."""
+        if idle := self._writes.empty():
             self._writes.put(lambda: workers.revoke_unstarted(self._db, process, board.started, older_than))
+        return idle
 
     def close(self, timeout: float) -> None:
         self._writes.put(None)
         self._thread.join(timeout)
+
+    def _charge(self, process: int, blame: Blame) -> None:
+        if blame.stalled:
+            workers.suspect(self._db, process, blame.stalled)
+        outcomes, timeouts = [], []
+        for claim in workers.claims_of(self._db, process):
+            outcome = partial(claims.Outcome, claim.message_id, claim.token, claim.task_id, claim.position)
+            if claim.token in blame.timed_out:
+                policy = self._policies[claim.actor]
+                verdict, delay = policy.after_error(claim.attempt)
+                outcomes.append(outcome(verdict, policy.timeout_error if claim.task_id else None, delay))
+                timeouts.append((claim.actor, verdict))
+            elif claim.token in blame.stalled:
+                outcomes.append(outcome(Verdict.DIED, "a handler held up its whole process, so it will run alone"))
+            elif claim.token in blame.crashed:
+                outcomes.append(outcome(Verdict.DIED, blame.cause))
+        if outcomes:
+            claims.settle(self._db, outcomes)
+        for actor, verdict in timeouts:
+            self._count(actor, verdict)
 
     def _run(self) -> None:
         while write := self._writes.get():

@@ -9,13 +9,15 @@ import structlog
 
 from fanout_core import actors
 from fanout_core.api import Fanout
+from fanout_core.broker import measuring
 from fanout_core.broker.lease import Lease
 from fanout_core.store.database import reconnect_delay
 from fanout_core.telemetry.tally import DEATHS, Tally
 from fanout_core.vocabulary.errors import InvalidInput
 from fanout_core.worker.member import Member
+from fanout_core.worker.orphans import Orphans
 from fanout_core.worker.process import Orders
-from fanout_core.worker.recovery import Recovery
+from fanout_core.worker.recovery import Blame, Recovery
 
 _TICK = 0.1
 _UNWIND = 2.0  # Seconds that a timed-out run gets to unwind by itself. Dramatiq's own timer ticks once a second.
@@ -51,8 +53,10 @@ class Supervisor:
             self.tally.count(DEATHS, (cause,), 0)
         self._settings = app.backend.settings
         self._info = app.broker.worker_info(sorted(set(queues or declared)), processes, threads)
+        measuring.start_at_zero(self.tally, app.broker, self._info)
         self._lease = Lease(db, self._info)
-        self._recovery = Recovery(db, self._lease.worker_id, app.broker.policies())
+        count = partial(measuring.record_killed, self.tally, app.broker)
+        self._recovery = Recovery(db, self._lease.worker_id, app.broker.policies(), count)
         self._spawn = partial(
             Member,
             partial(Orders, app_spec, self._info.queues, threads, os.getpid(), self._lease.worker_id),
@@ -60,6 +64,7 @@ class Supervisor:
             output,
         )
         self._members: list[Member] = []
+        self._orphans = Orphans()
         self._grace: float | None = None
         self._failed_starts = 0
         self._spawn_at = 0.0
@@ -117,6 +122,7 @@ class Supervisor:
                 self._reap(member, now)
             elif not member.killed:
                 self._watch(member, now)
+        self._orphans.bury(self._pids())
         active = [member for member in self._members if not member.retiring]
         if not self._was_ready and sum(member.board.ready for member in active) == self._info.processes:
             self._was_ready = True
@@ -148,26 +154,38 @@ class Supervisor:
             self.tally.count(DEATHS, ("stopped",))
             member.kill()
         elif silent_for > lease and now - member.revoked_at > lease / 5:
-            member.revoked_at = now
-            self._recovery.revoke_unstarted(member.id, member.board, lease)
+            accepted = self._recovery.revoke_unstarted(member.id, member.board, lease)
+            member.revoked_at = now if accepted else member.revoked_at
 
     def _reap(self, member: Member, now: float) -> None:
         self._members.remove(member)
         member.close()
-        started = member.board.started()
-        in_flight = set() if member.killed else {token for token, deadline in started.items() if deadline}
-        if not member.killed and (in_flight or member.process.returncode or not member.board.draining):
-            log.error("process_died", pid=member.process.pid, cause=member.cause_of_death(), in_flight=len(in_flight))
+        self._orphans.kill(member.id, self._pids())
+        blame = _blame(member, now)
+        if not member.killed and (blame.crashed or member.process.returncode or not member.board.draining):
+            log.error("process_died", pid=member.process.pid, cause=blame.cause, in_flight=len(blame.crashed))
             self.tally.count(DEATHS, ("crashed",))
         if member.board.ready:
             self._failed_starts = 0
         else:
             self._back_off(now)
-        self._recovery.process_ended(member.id, _overdue(started, now), in_flight, member.cause_of_death())
+        self._recovery.process_ended(member.id, blame)
+
+    def _pids(self) -> set[int]:
+        return {member.process.pid for member in self._members}
 
     def _back_off(self, now: float) -> None:
         self._failed_starts += 1
         self._spawn_at = now + reconnect_delay(self._failed_starts + 2, _SLOWEST_RESTART)
+
+
+def _blame(member: Member, now: float) -> Blame:
+    """A run that had finished is never to blame. If its outcome was not written yet, it runs again."""
+    running = {token: deadline for token, deadline in member.board.started().items() if deadline}
+    overdue = _overdue(running, now)
+    # One handler that keeps the GIL or blocks the event loop makes its neighbours late too, and they look alike.
+    stalled = {token for token in overdue if len(running) > 1 and member.board.responded_at < running[token]}
+    return Blame(overdue - stalled, stalled, () if member.killed else running.keys(), member.cause_of_death())
 
 
 def _overdue(started: Mapping[int, float], now: float) -> set[int]:
