@@ -3,6 +3,7 @@
 import importlib
 import shlex
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from fanout_core.api.submitting import unknown_job
 from fanout_core.cli import display, options
 from fanout_core.cli.local import local_workers, prepare_database
 from fanout_core.cli.progress import follow
-from fanout_core.vocabulary.errors import FanoutError, InvalidInput, UnknownJob
+from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, UnknownJob
 from fanout_core.vocabulary.settings import DEFAULT_APP
 from fanout_core.vocabulary.states import TaskState
 from fanout_core.vocabulary.values import TaskStatus
@@ -98,9 +99,12 @@ def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, o
         if interrupted := workers.draining and not status.done:
             grace = app.backend.settings.grace
             display.say(f"Stopping. Running items get {grace:g} s to finish; Ctrl-C again hands them back now.")
-            if app.backend.is_embedded and status.state is not TaskState.CANCELLING:
-                task.pause()  # Or the next run in this folder would take it up, and pay for it, unasked.
-    if (status := task.status()).done:
+            if app.backend.is_embedded:
+                with suppress(Conflict, DatabaseUnavailable):
+                    task.pause()  # Or the next run in this folder would take it up, and pay for it, unasked.
+    with suppress(DatabaseUnavailable):  # An outage is a likely reason for a Ctrl-C, and the task's id is still needed.
+        status = task.status()
+    if status.done:
         return status
     command = ["fanout", "run", status.job, "--task", task.id]
     command += [*(["--out", str(out)] if out else []), *(["--app", spec] if spec != DEFAULT_APP else [])]
