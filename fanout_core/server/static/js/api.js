@@ -1,0 +1,59 @@
+// Requests to the server. Paths are relative, so that a proxy may put the page under a prefix.
+
+// Past this, a read is taken for lost. Writes get no limit, since an upload may rightly take minutes.
+const READ_TIMEOUT_MS = 20_000;
+
+/** Fires `signed-out` when the server no longer accepts the cookie. */
+export const session = new EventTarget();
+
+/** `status` is 0 if no answer came, and `field` names the field at fault, if one is. */
+export class Refusal extends Error {
+  constructor(message, field = null, status = 422) {
+    super(message);
+    Object.assign(this, { field, status });
+  }
+}
+
+/** A path with those of the query's values that are set. */
+export function address(path, query = {}) {
+  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+  return text.size ? `${path}?${text}` : path;
+}
+
+export function get(path, query, signal) {
+  return request(address(path, query), { signal: AbortSignal.any([signal, AbortSignal.timeout(READ_TIMEOUT_MS)]) });
+}
+
+/** `body` is a FormData, JSON text, or a value to send as JSON. */
+export function send(method, path, body) {
+  if (body === undefined || body instanceof FormData) return request(path, { method, body });
+  const text = typeof body === "string" ? body : JSON.stringify(body);
+  return request(path, { method, body: text, headers: { "Content-Type": "application/json" } });
+}
+
+/** JSON.parse, except that a whole number past 2^53, such as a 64-bit id, keeps its digits for JSON.stringify. */
+export function parse(text) {
+  return JSON.parse(text, (_key, value, context) =>
+    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context
+      ? JSON.rawJSON(context.source)
+      : value,
+  );
+}
+
+async function request(path, options) {
+  let response, text;
+  try {
+    response = await fetch(path, options);
+    text = await response.text();
+  } catch {
+    throw new Refusal("the server cannot be reached", null, 0);
+  }
+  // A proxy's own pages are not JSON.
+  if (!response.headers.get("Content-Type")?.startsWith("application/json")) {
+    throw new Refusal(`the server or its proxy answered with status ${response.status}`, null, 0);
+  }
+  const answer = parse(text);
+  if (response.ok) return answer;
+  if (response.status === 401 && path !== "session") session.dispatchEvent(new Event("signed-out"));
+  throw new Refusal(answer.detail, answer.field, response.status);
+}

@@ -1,0 +1,69 @@
+// Signing in and out, and showing the view that the URL names.
+
+import { get, send, session } from "./api.js";
+import { h } from "./dom.js";
+import { here } from "./location.js";
+import { ask } from "./parts/dialog.js";
+import { empty } from "./parts/table.js";
+import { poll } from "./polling.js";
+import { capacityView } from "./views/capacity.js";
+import { signInView } from "./views/sign_in.js";
+import { submitView } from "./views/submit.js";
+import { taskView } from "./views/task.js";
+import { tasksView } from "./views/tasks.js";
+
+const [main, navigation, signOut] = ["view", "navigation", "sign-out"].map((id) => document.getElementById(id));
+
+let access; // The server's answer about the session.
+let shown; // The path of the view on screen, and the controller whose abort ends all that view's work.
+
+function viewFor(path, life) {
+  if (!access.signed_in) return ["Sign in", signInView(setAccess)];
+  if (path === "tasks") return ["Tasks", tasksView(life)];
+  if (path === "capacity") return ["Capacity", capacityView(life)];
+  if (path === "submit") return ["Submit", submitView(life)];
+  const id = path.match(/^tasks\/(\d+)$/)?.[1];
+  if (id) return [`Task ${id}`, taskView(life, id)];
+  return ["Not found", [empty("There is no such page", h("a", { href: "#/tasks" }, "See all tasks"))]];
+}
+
+function show() {
+  const { path } = here();
+  const first = !shown;
+  shown?.controller.abort();
+  shown = { path, controller: new AbortController() };
+  for (const dialog of document.querySelectorAll("dialog")) dialog.remove();
+  navigation.hidden = !access.signed_in;
+  signOut.hidden = !(access.signed_in && access.token_required);
+  for (const tab of navigation.children) tab.ariaCurrent = `#/${path}`.startsWith(tab.hash) ? "page" : null;
+  const [title, content] = viewFor(path, shown.controller.signal);
+  document.title = `${title} · Fanout`;
+  main.replaceChildren(...content);
+  scrollTo(0, 0);
+  (main.querySelector("[autofocus]") ?? (first ? null : main))?.focus({ preventScroll: true });
+}
+
+function setAccess(answer) {
+  access = answer;
+  show();
+}
+
+// This listener comes before the views' own, so a view that is left never sees the next one's query.
+addEventListener("hashchange", () => {
+  if (access && here().path !== shown.path) show();
+});
+
+session.addEventListener("signed-out", () => {
+  if (access.signed_in) setAccess({ token_required: true, signed_in: false });
+});
+
+signOut.onclick = () =>
+  send("DELETE", "session").then(setAccess, (error) =>
+    ask({ title: "You are still signed in", content: h("p", { class: "sentence" }, error.message) }),
+  );
+
+const starting = new AbortController();
+poll(starting.signal, Infinity, async (signal) => {
+  setAccess(await get("session", {}, signal));
+  starting.abort();
+});

@@ -1,0 +1,57 @@
+// Dialogs that set and drop an operator's caps.
+
+import { send } from "../api.js";
+import { h } from "../dom.js";
+import { ask } from "./dialog.js";
+import { field, wholeNumber } from "./form.js";
+
+const PERIODS = { 1: "second", 60: "minute", 3600: "hour", 86400: "day" };
+
+/** A limit's rate as the server reads it, such as "600/minute". */
+export function rateText({ rate, period }) {
+  return rate === null ? "" : `${rate}/${PERIODS[period] ?? `${period}s`}`;
+}
+
+export function editQueue(queue, saved) {
+  const cap = capInput(queue);
+  const content = field("Concurrency", cap, "Items at once, across all workers. Blank is no cap; 0 holds every item.");
+  edit("queue", queue, content, saved, () => ({ concurrency: wholeNumber(cap) }));
+}
+
+export function editLimit(limit, saved) {
+  const cap = capInput(limit);
+  const rate = h("input", { name: "rate", value: rateText(limit), autocomplete: "off" });
+  const content = [
+    field("Concurrency", cap, "Calls at once, across all workers. Blank is no cap."),
+    field("Rate", rate, "Such as 600/minute or 100/10s. Blank is any rate."),
+  ];
+  // A bound that was not touched goes on following the code or the deployment.
+  const touched = (input) => input.value.trim() !== input.defaultValue;
+  edit("limit", limit, content, saved, () => ({
+    ...(touched(cap) && { concurrency: wholeNumber(cap) }),
+    ...(touched(rate) && { rate: rate.value.trim() || null }),
+  }));
+}
+
+function capInput({ concurrency }) {
+  return h("input", { name: "concurrency", value: concurrency, inputmode: "numeric", autocomplete: "off" });
+}
+
+function edit(kind, row, fields, saved, changes) {
+  const path = `${kind}s/${row.name}`;
+  const resettable = [row.source, row.rate_source].includes("operator") || row.shut_for > 0;
+  const reset = resettable && h("button", { type: "submit" }, "Reset");
+  const effect = "A change takes effect at once, interrupts nothing and survives restarts.";
+  const back = resettable && " Reset goes back to what the deployment or the code sets.";
+  const dialog = ask({
+    title: `Edit the ${kind} ${row.name}`,
+    content: [fields, h("p", { class: "muted" }, effect, back)],
+    buttons: [h("button", { type: "submit", class: "primary" }, "Save"), reset],
+    async act(button) {
+      if (button === reset) await send("POST", `${path}/reset`);
+      else if (Object.keys(changes()).length) await send("PATCH", path, changes());
+      saved();
+    },
+  });
+  dialog.querySelector("input").select();
+}

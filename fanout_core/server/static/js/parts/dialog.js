@@ -1,0 +1,26 @@
+// Modal dialogs. The browser keeps focus inside one, closes it on Escape, and gives focus back.
+
+import { h } from "../dom.js";
+import { form } from "./form.js";
+
+/**
+ * Open a dialog and return it. `buttons` submit it to `act(button)`, and the first is the one that Enter presses.
+ * It closes once `act` has succeeded.
+ */
+export function ask({ title, content, dismiss = "Close", buttons = [], act }) {
+  const dialog = h("dialog", { "aria-label": title });
+  // With nothing to fill in, focus starts on the harmless button.
+  const close = h("button", { type: "button", onclick: () => dialog.close() }, dismiss);
+  const row = h("div", { class: "row buttons" }, buttons, close);
+  dialog.append(
+    form({ class: "stack" }, [h("h2", {}, title), content], row, async (button) => {
+      await act(button);
+      dialog.close();
+    }),
+  );
+  close.autofocus = buttons.length > 0 && !dialog.querySelector("input");
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}

@@ -1,0 +1,65 @@
+// The buttons that steer a task and download its results.
+
+import { address, send } from "../api.js";
+import { h, update } from "../dom.js";
+import { several } from "../format.js";
+import { ask } from "../parts/dialog.js";
+import { field, select } from "../parts/form.js";
+
+const FORMATS = { csv: "CSV", xlsx: "Excel", jsonl: "JSON Lines" };
+
+/** `steered` gets the task as the server answers with it. */
+export function actions(task, steered) {
+  const post = async (action) => steered(await send("POST", `tasks/${task.id}/${action}`));
+  const steer = (action) => () =>
+    post(action).catch((error) =>
+      ask({ title: `Could not ${action} the task`, content: h("p", { class: "sentence" }, error.message) }),
+    );
+  // Pause and Resume share a key, so that focus stays on the button when one turns into the other.
+  const button = (key, text, onclick, primary) => h("button", { "data-key": key, class: primary && "primary", onclick }, text);
+  const running = ["pending", "processing"].includes(task.state);
+  const paused = task.state === "paused";
+  const retry = task.closed_at && retryLabel(task);
+  return h(
+    "div",
+    { class: "row" },
+    running && button("hold", "Pause", steer("pause")),
+    paused && button("hold", "Resume", steer("resume"), true),
+    (running || paused) && button("cancel", "Cancel", () => confirmCancel(task, post)),
+    retry && button("retry", retry, steer("retry"), true),
+    button("download", "Download", () => chooseDownload(task)),
+  );
+}
+
+function retryLabel(task) {
+  const unfinished = task.failed + task.cancelled;
+  if (unfinished) return `Retry ${several(unfinished, "item")}`;
+  return (task.state !== "completed" || task.finish_error !== null) && "Retry";
+}
+
+function confirmCancel(task, post) {
+  ask({
+    title: `Cancel ${task.job} #${task.id}?`,
+    content: h("p", {}, "Waiting items are cancelled, and running ones finish. Results are kept, and Retry runs the rest."),
+    dismiss: "Keep the task",
+    buttons: [h("button", { type: "submit", class: "danger" }, "Cancel the task")],
+    act: () => post("cancel"),
+  });
+}
+
+function chooseDownload(task) {
+  const states = { "": "All items", succeeded: "Succeeded", failed: "Failed", cancelled: "Cancelled" };
+  const state = select({ onchange: showLinks }, states);
+  const links = h("div", { class: "row" });
+
+  // As plain links, the browser streams them to disk and the page holds none of it.
+  function showLinks() {
+    const to = (format) => address(`tasks/${task.id}/results`, { format, state: state.value });
+    const button = ([format, label]) => h("a", { class: "button primary", href: to(format), download: true }, label);
+    update(links, Object.entries(FORMATS).map(button));
+  }
+
+  showLinks();
+  const hint = task.closed_at ? null : "The task is still open, so the file has the outcomes so far.";
+  ask({ title: "Download results", content: [field("Items to include", state, hint), links] });
+}

@@ -1,0 +1,67 @@
+// A task's failures, grouped by error.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { count } from "../format.js";
+import { change } from "../location.js";
+import { table } from "../parts/table.js";
+import { poll } from "../polling.js";
+
+const POLL_MS = 2000;
+const GROUPS_AT_FIRST = 5; // Enough to see the pattern without pushing the items off the screen.
+
+const COLUMNS = [
+  { title: "Items", width: "5rem", cell: (group) => h("span", { class: "badge bad" }, count(group.count)) },
+  { title: "Error", narrow: "whole", cell: (group) => h("code", { class: "lines" }, group.error) },
+  { title: "For example", width: "22%", narrow: "minor", cell: (g) => h("code", { class: "clipped" }, g.example_key) },
+  { title: "Show", untitled: true, width: "7.5rem", narrow: "corner", cell: showButton },
+];
+
+/** `task()` gives the task as it is now. */
+export function failuresPanel(life, task) {
+  const element = h("section", { class: "card stack", "aria-label": "Failures", hidden: true });
+  let found = null;
+  let expanded = false;
+
+  function draw() {
+    const { groups, counted, failed } = found;
+    const partial = counted < failed && `Among ${count(counted)} of ${count(failed)} failures`;
+    const toggle = () => {
+      expanded = !expanded;
+      draw();
+    };
+    const more = h("button", { onclick: toggle }, expanded ? "Show fewer" : `Show ${groups.length - GROUPS_AT_FIRST} more`);
+    element.hidden = !groups.length;
+    update(
+      element,
+      h("div", { class: "row spread" }, h("h2", {}, "Failures by error"), h("small", {}, partial)),
+      table("Failures", COLUMNS, expanded ? groups : groups.slice(0, GROUPS_AT_FIRST), (group) => group.error),
+      groups.length > GROUPS_AT_FIRST && h("p", {}, more),
+    );
+  }
+
+  let readAt = 0; // The task's count of failures when they were last grouped.
+  const refresh = poll(life, POLL_MS, async (signal) => {
+    const { id, failed } = task();
+    if (failed === readAt) return;
+    found = await get(`tasks/${id}/failures`, {}, signal);
+    readAt = failed;
+    draw();
+  });
+
+  function reload() {
+    readAt = null;
+    refresh();
+  }
+
+  return { element, reload };
+}
+
+function showButton({ error }) {
+  function show() {
+    change({ error, state: "failed", q: null, cursor: null });
+    document.getElementById("items").focus();
+    document.getElementById("items").scrollIntoView();
+  }
+  return h("button", { onclick: show }, "Show items");
+}

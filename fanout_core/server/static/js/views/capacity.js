@@ -1,0 +1,123 @@
+// Queues, limits and workers, each with its use against its cap.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { ago, count, duration, moment, several } from "../format.js";
+import { editLimit, editQueue, rateText } from "../parts/cap_editor.js";
+import { meter } from "../parts/progress.js";
+import { empty, loading, table } from "../parts/table.js";
+import { poll } from "../polling.js";
+
+const POLL_MS = 2000; // As often as workers renew their leases.
+const SOURCES = {
+  operator: "Set by an operator",
+  deployment: "Set by the deployment",
+  code: "Set in the code",
+  stored: "Last known value",
+  default: "Default value",
+};
+
+export function capacityView(life) {
+  function section(title, path, columnsFor, nothing) {
+    const body = h("div", {}, loading());
+    const reload = poll(life, POLL_MS, async (signal) => {
+      const rows = await get(path, {}, signal);
+      update(body, rows.length ? table(title, columnsFor(reload), rows, (row) => row.id ?? row.name) : nothing());
+    });
+    return h("section", { class: "card stack", "aria-label": title }, h("h2", {}, title), body);
+  }
+
+  const code = (text) => h("code", {}, text);
+  return [
+    h("h1", {}, "Capacity"),
+    section("Queues", "queues", queueColumns, () => empty("No queues yet", "They appear when a worker starts.")),
+    section("Limits", "limits", limitColumns, () => empty("No limits", "Declare one with ", code("app.limit"), ".")),
+    section("Workers", "workers", workerColumns, () =>
+      empty("No worker is running", "Start one with ", code("fanout worker"), "."),
+    ),
+  ];
+}
+
+function queueColumns(reload) {
+  return [
+    { title: "Queue", width: "20%", cell: (queue) => queue.name },
+    { title: "Running", width: "26%", narrow: "whole labelled", cell: running },
+    { title: "Waiting", narrow: "labelled", cell: backlog },
+    { title: "Workers", narrow: "labelled", cell: servers },
+    editColumn("queue", (queue) => editQueue(queue, reload)),
+  ];
+}
+
+function limitColumns(reload) {
+  return [
+    { title: "Limit", width: "20%", cell: (limit) => limit.name },
+    { title: "Running", width: "26%", narrow: "whole labelled", cell: running },
+    { title: "Waiting", narrow: "labelled", cell: waiters },
+    { title: "Rate", narrow: "labelled", cell: pace },
+    editColumn("limit", (limit) => editLimit(limit, reload)),
+  ];
+}
+
+function workerColumns() {
+  const held = (worker) => meter(`Items held by ${worker.host}`, worker.running, worker.processes * worker.threads);
+  const size = (worker) => `${count(worker.processes)} × ${several(worker.threads, "thread")}`;
+  return [
+    { title: "Worker", width: "20%", cell: identity },
+    { title: "Items held", width: "26%", narrow: "whole labelled", cell: (w) => [held(w), h("small", {}, size(w))] },
+    { title: "Queues", narrow: "whole labelled", cell: (worker) => worker.queues.join(", ") },
+    { title: "Started", width: "7rem", narrow: "corner", cell: started },
+  ];
+}
+
+function editColumn(kind, edit) {
+  const cell = (row) => h("button", { "aria-label": `Edit ${kind} ${row.name}`, onclick: () => edit(row) }, "Edit");
+  return { title: "Edit", untitled: true, width: "5rem", narrow: "corner", cell };
+}
+
+function source(word) {
+  return h("small", { class: word === "operator" && "accent" }, SOURCES[word]);
+}
+
+function running(row) {
+  return [meter(`Running in ${row.name}`, row.running, row.concurrency), source(row.source)];
+}
+
+function backlog(queue) {
+  return [
+    `${count(queue.ready)} ready`,
+    queue.delayed > 0 && `, ${count(queue.delayed)} delayed`,
+    queue.control > 0 && h("small", {}, `${several(queue.control, "task")} to list or finish`),
+    queue.oldest_wait > 0 && h("small", {}, `Longest wait ${duration(queue.oldest_wait)}`),
+  ];
+}
+
+function servers(queue) {
+  if (queue.workers) return [count(queue.workers), h("small", {}, several(queue.threads, "thread"))];
+  const hasWork = queue.ready + queue.delayed + queue.control > 0;
+  return h("span", { class: hasWork ? "badge warn" : "muted" }, "none");
+}
+
+function waiters(limit) {
+  const shut = limit.shut_for > 0 && `Shut by a Retry-After for ${duration(limit.shut_for)}`;
+  return [count(limit.waiting), shut && h("small", { class: "warn" }, shut)];
+}
+
+function pace(limit) {
+  const use =
+    limit.rate === null
+      ? h("div", { class: "muted" }, "Any rate")
+      : meter(`Rate of ${limit.name}`, limit.rate_used, limit.rate, rateText(limit));
+  return [use, source(limit.rate_source)];
+}
+
+function identity(worker) {
+  return [
+    worker.host,
+    h("small", {}, `pid ${worker.pid}`),
+    worker.draining && h("span", { class: "badge warn" }, "draining"),
+  ];
+}
+
+function started({ started_at }) {
+  return h("time", { class: "muted", datetime: started_at, title: moment(started_at) }, ago(started_at));
+}

@@ -1,0 +1,119 @@
+// One task. Counters and log lines come from its event stream, and the rest is polled.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { link } from "../location.js";
+import { percent } from "../parts/progress.js";
+import { empty, loading } from "../parts/table.js";
+import { poll } from "../polling.js";
+import { actions } from "../task/actions.js";
+import { chart } from "../task/chart.js";
+import { failuresPanel } from "../task/failures.js";
+import { itemsPanel } from "../task/items.js";
+import { logPanel } from "../task/log.js";
+import { latestRun } from "../task/rates.js";
+import { eventStream } from "../task/stream.js";
+import { details, summary, title } from "../task/summary.js";
+
+// Why a task waits changes within seconds. One that is done changes only if someone else retries it.
+const [OPEN_MS, DONE_MS] = [2000, 10_000];
+
+export function taskView(life, id) {
+  const root = h("div", { class: "stack" }, loading());
+  const gone = new AbortController();
+  life.addEventListener("abort", () => gone.abort());
+  let panels;
+
+  const reload = poll(gone.signal, OPEN_MS, async (signal) => {
+    let task;
+    try {
+      task = await get(`tasks/${id}`, {}, signal);
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      const back = h("a", { href: link("tasks") }, "See all tasks");
+      root.replaceChildren(empty(`There is no task ${id}`, "It may have been deleted. ", back));
+      return gone.abort();
+    }
+    panels ??= taskPanels(gone.signal, root, task, reload);
+    panels.show(task);
+    return isDone(task) ? DONE_MS : OPEN_MS;
+  });
+
+  return [root];
+}
+
+function isDone(task) {
+  return task.closed_at !== null && !task.finishing;
+}
+
+function taskPanels(life, root, stored, reload) {
+  const { id } = stored;
+  let streamed = null; // Newer than any poll, for as long as the stream is open.
+  let run = null;
+  let phase;
+
+  const heading = h("div", { class: "row spread" });
+  const overview = h("section", { class: "card stack summary", "aria-label": "Progress" });
+  const rate = h("section", { class: "card stack", "aria-label": "Rate" }, chart(run));
+  const about = h("section", { class: "card stack", "aria-label": "Details" });
+  const log = logPanel(life);
+  const task = () => ({ ...stored, ...streamed });
+  const failures = failuresPanel(life, task);
+  const items = itemsPanel(life, task);
+
+  const reloadHistory = poll(life, OPEN_MS, async (signal) => {
+    const closed = stored.closed_at !== null;
+    run = latestRun((await get(`tasks/${id}/history`, {}, signal)).points);
+    update(rate, chart(run));
+    draw();
+    return closed ? Infinity : OPEN_MS;
+  });
+
+  const stream = eventStream(life, id, {
+    progress(counters) {
+      const moved = counters.state !== task().state;
+      streamed = counters;
+      draw();
+      if (moved) reload();
+    },
+    log: log.add,
+    reset: log.gap,
+    done(status) {
+      streamed = null;
+      show({ ...status, waiting: null });
+      reload(); // Drops a poll under way, whose answer may be older.
+    },
+    cut() {
+      [stored, streamed] = [task(), null];
+    },
+  });
+
+  function steered(answer) {
+    show(answer);
+    reload();
+  }
+
+  function draw() {
+    const now = task();
+    update(heading, title(now), actions(now, steered));
+    update(overview, summary(now, run));
+    const brief = now.state === "processing" && now.total ? `${percent(now)}%` : now.state;
+    document.title = `${brief} · ${now.job} #${id} · Fanout`;
+  }
+
+  function show(answer) {
+    stored = answer;
+    const next = [stored.state, stored.closed_at, stored.finishing, stored.total].join();
+    if (next !== phase) {
+      if (phase) for (const refresh of [reloadHistory, failures.reload, items.reload]) refresh();
+      phase = next;
+      update(about, details(stored));
+      stream.open();
+    }
+    draw();
+  }
+
+  const pair = h("div", { class: "columns pair" }, rate, log.element);
+  root.replaceChildren(heading, overview, pair, failures.element, items.element, about);
+  return { show };
+}

@@ -1,0 +1,110 @@
+// The list of tasks. It polls: a browser allows six connections to a host, too few for a stream for each row.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { ago, between, count, duration, moment } from "../format.js";
+import { change, here, link, watch } from "../location.js";
+import { allOr, select } from "../parts/form.js";
+import { pager } from "../parts/pager.js";
+import { badge, needsHelp, progressBar, progressText } from "../parts/progress.js";
+import { empty, loading, table } from "../parts/table.js";
+import { poll } from "../polling.js";
+
+const PAGE = 25;
+// A bar should be seen to move. With nothing open, only a new task can change the list.
+const [BUSY_MS, IDLE_MS] = [1000, 3000];
+const STATES = ["pending", "processing", "paused", "cancelling", "completed", "failed", "cancelled"];
+
+const COLUMNS = [
+  { title: "Task", width: "25%", cell: name },
+  { title: "State", width: "8rem", narrow: "corner", cell: badge },
+  { title: "Progress", narrow: "whole", cell: progress },
+  { title: "Duration", width: "8rem", narrow: "minor", cell: runTime },
+  { title: "Submitted", width: "7rem", narrow: "minor", cell: submitted },
+];
+
+export function tasksView(life) {
+  const filter = (key, label, choices) =>
+    select({ "aria-label": label, onchange: ({ target }) => change({ [key]: target.value, cursor: null }) }, choices);
+  const jobFilter = filter("job", "Job", {});
+  const stateFilter = filter("state", "State", allOr("All states", STATES));
+  const list = h("div", { class: "card" }, loading());
+  const pages = pager("Pages of tasks");
+  let jobs = [];
+
+  function showFilters() {
+    const { job = "", state = "" } = here().query;
+    const choices = allOr("All jobs", job ? [...jobs, job] : jobs);
+    jobFilter.replaceChildren(...select({}, choices).options);
+    [jobFilter.value, stateFilter.value] = [job, state];
+  }
+
+  poll(life, Infinity, async (signal) => {
+    jobs = (await get("jobs", {}, signal)).map((job) => job.name);
+    showFilters();
+  });
+
+  const reload = poll(life, IDLE_MS, async (signal) => {
+    const { job, state, cursor } = here().query;
+    try {
+      const { tasks, next_cursor } = await get("tasks", { job, state, cursor, limit: PAGE }, signal);
+      update(list, tasks.length ? table("Tasks", COLUMNS, tasks, (task) => task.id) : nothing(job || state || cursor));
+      pages.show(next_cursor);
+      return tasks.some((task) => !task.closed_at) ? BUSY_MS : IDLE_MS;
+    } catch (error) {
+      if (error.status !== 422) throw error;
+      update(list, empty("This link has a wrong filter", `${error.message}. `, everyTask()));
+      return Infinity;
+    }
+  });
+
+  watch(life, ["job", "state", "cursor"], () => {
+    showFilters();
+    reload();
+  });
+
+  const submit = h("a", { class: "button primary", href: link("submit") }, "New task");
+  const tools = h("div", { class: "row" }, jobFilter, stateFilter, submit);
+  return [h("div", { class: "row spread" }, h("h1", {}, "Tasks"), tools), list, pages.element];
+}
+
+function nothing(filtered) {
+  if (filtered) return empty("No task matches", everyTask());
+  const first = h("a", { href: link("submit") }, "Submit the first one");
+  return empty("No tasks yet", first, ", or run ", h("code", {}, "fanout submit JOB"), ".");
+}
+
+function everyTask() {
+  return h("a", { href: link("tasks") }, "See all tasks");
+}
+
+function name(task) {
+  return [
+    h("a", { href: link(`tasks/${task.id}`) }, `${task.job} #${task.id}`),
+    h("small", { class: "clipped", title: task.key }, task.key ?? `queue ${task.queue}`),
+  ];
+}
+
+function progress(task) {
+  const hitch = task.waiting?.message ?? task.error ?? (task.finish_error && `on_finish failed: ${task.finish_error}`);
+  const tone = task.closed_at && !task.waiting ? "bad" : needsHelp(task) ? "warn" : "";
+  return [
+    progressBar(task),
+    h(
+      "small",
+      {},
+      progressText(task),
+      task.failed > 0 && [" · ", h("span", { class: "bad" }, `${count(task.failed)} failed`)],
+      task.cancelled > 0 && ` · ${count(task.cancelled)} cancelled`,
+    ),
+    hitch && h("small", { class: `clipped sentence ${tone}`, title: hitch }, hitch),
+  ];
+}
+
+function runTime(task) {
+  return task.started_at ? duration(between(task.started_at, task.closed_at)) : "–";
+}
+
+function submitted(task) {
+  return h("time", { class: "muted", datetime: task.created_at, title: moment(task.created_at) }, ago(task.created_at));
+}
