@@ -36,14 +36,16 @@ def worker_on(server: str, app: Fanout, threads: int) -> Iterator[None]:
     """Run the app on a new database of that throwaway server."""
     if app.broker.session is not None:
         raise InvalidInput("this app already has a running worker")
-    with scratch_database(server) as url, _redirected(app, url):
+    with scratch_database(server) as url, redirected(app, url):
         app.migrate()
         with inline_worker(app, threads):
             yield
 
 
 @contextmanager
-def _redirected(app: Fanout, url: str) -> Iterator[None]:
+def redirected(app: Fanout, url: str) -> Iterator[None]:
+    """Point the app at `url` for the length of the block, even if it is closed and used again meanwhile."""
+
     def forget() -> None:
         app.close()
         vars(app.backend).pop("settings", None)

@@ -74,7 +74,7 @@ BEGIN
                 p.spent := p.spent + w.cost;
             END IF;
             p.granted_at := start;
-            p.last_cost := w.cost;
+            p.last_cost := CASE WHEN unit > 0 THEN w.cost ELSE 0 END;
             granted := granted || json_build_array(w.ticket, extract(epoch FROM start - moment));
         END IF;
         -- Another process's waiter keeps its place and its slot until that process asks.

@@ -1,0 +1,136 @@
+"""`async def` handlers."""
+
+import asyncio
+import threading
+import time
+
+from tests.sharing.watching import outcome, wait_for_line
+from tests.support.waiting import wait_until
+
+
+def test_calls_side_by_side_share_the_limit(app, start):
+    app.limit("api", concurrency=3)
+    inside, peaks = set(), []
+
+    async def call(ctx, name):
+        async with ctx.limit("api"):
+            inside.add(name)
+            peaks.append(len(inside))
+            while 3 not in peaks:
+                await asyncio.sleep(0.005)
+            await asyncio.sleep(0.02)
+            inside.remove(name)
+        return name
+
+    @app.job("chunks")
+    async def chunks(item, ctx):
+        return await asyncio.gather(*(call(ctx, f"{item.key}{part}") for part in "abc"))
+
+    @chunks.items
+    async def list_chunks(params):
+        for number in range(4):
+            yield number
+
+    @chunks.on_finish
+    async def join(task):
+        return [name for item in task.items() for name in item.result]
+
+    start()
+    assert chunks.submit().wait(30).result == [f"{number}{part}" for number in range(4) for part in "abc"]
+    assert max(peaks) == 3
+
+
+def test_when_one_call_fails_the_others_keep_their_slots_and_are_not_paid_for_twice(app, start, gate):
+    app.limit("api", concurrency=2)
+    paid, failed = [], threading.Event()
+
+    @app.job("chunks", backoff=0)
+    async def chunks(item, ctx):
+        async def slow():
+            async with ctx.limit("api"):
+                paid.append(ctx.attempt)
+                await asyncio.to_thread(gate.wait)
+                return "slow"
+
+        async def flaky():
+            while not paid:
+                await asyncio.sleep(0.005)
+            if ctx.attempt == 1:
+                failed.set()
+                raise ConnectionError
+            return "flaky"
+
+        return await asyncio.gather(ctx.astep("slow", slow), ctx.astep("flaky", flaky))
+
+    @app.job("other")
+    async def other(item, ctx):
+        async with ctx.limit("api"):
+            pass
+
+    start()
+    task = chunks.submit([0])
+    assert failed.wait(30)
+    assert other.submit([0]).wait(30).succeeded == 1
+    wait_for_line(app, running=1, waiting=0)
+    gate.set()
+    task.wait(30)
+    assert (next(task.items()).result, paid) == (["slow", "flaky"], [1])
+
+
+def test_a_timeout_cancels_the_coroutine_and_frees_its_slot(app, start):
+    app.limit("api", concurrency=1)
+    unwound = []
+
+    @app.job("hang", timeout=0.3, retries=1, backoff=0)
+    async def hang(item, ctx):
+        async with ctx.limit("api"):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                unwound.append(ctx.cancelled)
+
+    start()
+    task = hang.submit([0])
+    assert task.wait(30).failed == 1
+    assert (next(task.items()).error, unwound) == ("TimeoutError: timed out after 0.3 s", [True, True])
+
+
+def test_a_run_that_times_out_behind_a_blocked_loop_still_ends(app, start, gate):
+    blocking = threading.Event()
+
+    @app.job("block")
+    async def block(item, ctx):
+        blocking.set()
+        gate.wait()
+
+    @app.job("starved", timeout=0.05, retries=0)
+    async def starved(item, ctx):
+        await asyncio.Event().wait()
+
+    def overdue():
+        running = app.broker.session.exchange.holdings.running()
+        return any(c.actor_name == "starved.child" and time.monotonic() > c.started_at + 0.5 for c in running)
+
+    start()
+    block.submit([0])
+    assert blocking.wait(30)
+    task = starved.submit([0])
+    wait_until(overdue)
+    gate.set()
+    assert outcome(task.wait(10)) == ("completed", 0, 1, 0)
+
+
+def test_a_blocking_with_in_async_code_is_refused(app, start):
+    app.limit("api", concurrency=1)
+
+    @app.job("wrong")
+    async def wrong(item, ctx):
+        with ctx.limit("api"):
+            pass
+
+    start()
+    task = wrong.submit([0])
+    task.wait(30)
+    [item] = task.items()
+    assert (item.state, item.attempts) == ("failed", 1)
+    assert "use `async with ctx.limit('api')`" in item.error

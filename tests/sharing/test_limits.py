@@ -1,0 +1,219 @@
+"""What `ctx.limit` promises."""
+
+import time
+from itertools import pairwise
+
+import pytest
+
+from fanout_core import RetryLater
+from fanout_core.api import operating
+from fanout_core.store import slots
+from tests.sharing.watching import heaviest_window, limit, outcome, wait_for_line
+from tests.support.waiting import wait_until
+
+
+class TooManyRequests(Exception):
+    status_code = 429
+
+    def __init__(self, **headers):
+        self.headers = {name.replace("_", "-"): value for name, value in headers.items()}
+
+
+@pytest.fixture
+def grants(monkeypatch):
+    """The start that each call was given, as the handler's own clock reading would include the machine's load."""
+    given, trade = [], slots.trade
+
+    def recording(db, name, process, number, requests, shut):
+        reply = trade(db, name, process, number, requests, shut)
+        given.extend(db.rows("SELECT spent_before::float8, date_part('epoch', at) FROM fanout.spend"))
+        return reply
+
+    monkeypatch.setattr(slots, "trade", recording)
+    return given
+
+
+def test_costs_stay_within_every_window_and_are_spread_evenly(app, start, grants):
+    app.limit("api", rate="100/0.5s")
+    costs = [5] * 18 + [90, 10, 100, 0, 1, 50, 50]
+
+    @app.job("weigh")
+    def weigh(item, ctx):
+        with ctx.limit("api", cost=item.data):
+            pass
+
+    start()
+    assert weigh.submit(costs).wait(30).succeeded == len(costs)
+    spends = [*sorted(set(grants)), (sum(costs), None)]
+    calls = [(at, after - before) for (before, at), (after, _) in pairwise(spends)]
+    assert sorted(cost for _, cost in calls) == sorted(filter(None, costs))
+    assert heaviest_window(calls, 0.5) <= 100
+    assert all(later - at >= cost * 0.5 / 100 for (at, cost), (later, _) in pairwise(calls))
+
+
+@pytest.mark.parametrize(
+    ("names", "cost", "error"),
+    [
+        (["outer"], 101, "a cost of 101 can never fit the limit 'outer'"),
+        (["outer"], -1, "cost must be a number"),
+        (["inner"], 10**400, "cost must be a number"),
+        (["inner"], float("nan"), "cost must be a number"),
+        (["nope"], 1, "unknown limit 'nope'; declared with app.limit: outer, inner"),
+        (["outer", "outer"], 1, "could deadlock"),
+        (["inner", "outer"], 1, "could deadlock"),
+    ],
+    ids=["too heavy", "negative", "huge", "nan", "unknown", "twice", "out of order"],
+)
+def test_what_could_never_work_fails_at_once_and_frees_its_slots(app, start, names, cost, error):
+    app.limit("outer", concurrency=1, rate="100/second")
+    app.limit("inner", concurrency=1)
+
+    def take(ctx, names, cost):
+        if names:
+            with ctx.limit(names[0], cost):
+                take(ctx, names[1:], cost)
+
+    @app.job("nest")
+    def nest(item, ctx):
+        take(ctx, *((names, cost) if item.data == "bad" else (["outer", "inner"], 1)))
+
+    start(threads=1)
+    task = nest.submit(["bad", "good"])
+    task.wait(30)
+    bad, good = task.items()
+    assert (bad.state, bad.attempts, good.state) == ("failed", 1, "succeeded")
+    assert error in bad.error
+
+
+def test_waiters_go_in_order_share_statements_and_spend_no_timeout(app, start, monkeypatch):
+    app.limit("api", concurrency=1)
+    entered, trades, trade = [], [], slots.trade
+    monkeypatch.setattr(slots, "trade", lambda *args: trades.append(time.monotonic()) or trade(*args))
+
+    @app.job("queue_up", timeout=1, retries=0)
+    def queue_up(item, ctx):
+        with ctx.limit("api"):
+            entered.append(item.data)
+
+    operating.set_limit(app, "api", concurrency=0)
+    start()
+    tasks = []
+    for number in range(6):
+        tasks.append(queue_up.submit([number]))
+        wait_for_line(app, running=0, waiting=number + 1)
+    seen = len(trades)
+    wait_until(lambda: len(trades) >= seen + 5)
+    # Six waiters together ask twice a second, so by now each has also waited past its timeout.
+    assert trades[seen + 4] - trades[seen] > 1.4
+
+    operating.reset_limit(app, "api")
+    assert [task.wait(30).succeeded for task in tasks] == [1] * 6
+    assert entered == list(range(6))
+
+
+def test_a_cancel_ends_the_waiters_and_records_the_holder(app, start, gate):
+    app.limit("api", concurrency=1)
+    entered = []
+
+    @app.job("hold")
+    def hold(item, ctx):
+        with ctx.limit("api"):
+            entered.append(item.key)
+            gate.wait()
+
+    start()
+    task = hold.submit(range(5))
+    wait_for_line(app, running=1, waiting=4)
+    wait_until(lambda: entered)
+    task.cancel()
+    wait_until(lambda: task.status().cancelled == 4)
+    gate.set()
+    assert outcome(task.wait(30)) == ("cancelled", 1, 0, 4)
+    assert len(entered) == 1
+
+
+def test_a_drain_lets_a_running_item_through_a_free_limit(app, start, gate):
+    app.limit("api", concurrency=1)
+
+    @app.job("late")
+    def late(item, ctx):
+        gate.wait()
+        with ctx.limit("api"):
+            return "called"
+
+    start()
+    task = late.submit([0])
+    wait_until(lambda: any(claim.key for claim in app.broker.session.exchange.holdings.running()))
+    app.broker.session.drain()
+    gate.set()
+    assert task.wait(10).succeeded == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "shut_for"),
+    [
+        (TooManyRequests(Retry_After="600"), 600),
+        (RetryLater(600), 600),
+        (RetryLater(1e300), 86400),
+        (ExceptionGroup("calls", [ValueError(), TooManyRequests(Retry_After="600")]), 600),
+    ],
+    ids=["429", "RetryLater", "for ever", "in a group"],
+)
+def test_a_refusal_shuts_the_limit_until_an_operator_resets_it(app, start, error, shut_for):
+    app.limit("api", concurrency=5)
+
+    @app.job("ask", backoff=600)
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            if item.data == "refused":
+                raise error
+
+    start()
+    refused = ask.submit(["refused"])
+    wait_until(lambda: next(refused.items()).attempts == 1 and limit(app).shut_for)
+    assert shut_for - 60 < limit(app).shut_for <= shut_for
+    assert next(refused.items()).state == "pending"
+    other = ask.submit(["fine"])
+    wait_for_line(app, running=0, waiting=1)
+    operating.reset_limit(app, "api")
+    assert other.wait(30).succeeded == 1
+
+
+@pytest.mark.parametrize("rate", [None, "1000000/second"])
+def test_lowering_a_rate_after_a_heavy_call_delays_the_next_by_one_period_at_most(app, start, rate):
+    app.limit("api", rate=rate)
+
+    @app.job("weigh")
+    def weigh(item, ctx):
+        with ctx.limit("api", cost=item.data):
+            pass
+
+    start()
+    assert weigh.submit([10**6]).wait(30).succeeded == 1
+    operating.set_limit(app, "api", rate="1/0.2s")
+    assert weigh.submit([1]).wait(10).succeeded == 1
+
+
+def test_a_run_that_ends_inside_a_limit_leaves_nothing_behind(app, start):
+    app.limit("api", concurrency=1)
+    kept = []
+
+    def pages(ctx):
+        with ctx.limit("api"):
+            yield from range(10)
+
+    @app.job("skim", retries=0, timeout=0.5)
+    def skim(item, ctx):
+        kept.append(pages(ctx))
+        first = next(kept[-1])
+        while item.data == "spin":
+            time.sleep(0.01)
+        return first
+
+    start(threads=1)
+    task = skim.submit(["a", "b", "spin", "c"])
+    task.wait(30)
+    assert [item.error for item in task.items()] == [None, None, "TimeoutError: timed out after 0.5 s", None]
+    wait_for_line(app, running=0, waiting=0)
+    for generator in kept:
+        generator.close()
