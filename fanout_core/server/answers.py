@@ -61,7 +61,7 @@ def answer_errors(api: FastAPI) -> None:
         # The input is never quoted: it may be a token, or megabytes.
         first = error.errors()[0]
         place, *path = first["loc"]
-        if first["type"] == "json_invalid":
+        if first["type"] == "json_invalid" and isinstance(path[0], int):
             return problem(400, f"the body is not JSON: {first['ctx']['error']} at character {path[0]}")
         if not path and isinstance(first.get("input"), bytes):
             return problem(422, "the body must be sent with Content-Type: application/json", "body")

@@ -1,0 +1,47 @@
+"""Schemathesis against the OpenAPI document. FANOUT_TEST_EXAMPLES makes it run longer."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from fanout_core import Item
+from fanout_core.worker.inline import inline_worker
+from tests.watching.support import TOKEN, serving
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# Random names would only ever meet 404. The first task has ended for good, so its event stream ends.
+CONFIG = """
+[[operations]]
+include-path-regex = "^/tasks/[{]id[}]"
+parameters = { "path.id" = "1" }
+
+[[operations]]
+include-path-regex = "^/(queues|limits)/"
+parameters = { "path.name" = "work" }
+"""
+
+
+def test_no_request_gets_a_500_or_an_undocumented_answer(app, job, tmp_path, monkeypatch):
+    monkeypatch.setenv("FANOUT_API_TOKEN", TOKEN)
+    app.limit("work", concurrency=2, rate="10/second")
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    task = job.submit([Item("plain", {"log": ["hello"]}), Item("odd", "\0\ud800")])
+    with inline_worker(app):
+        task.wait(60)
+    with serving(app) as api:
+        run = subprocess.run(
+            [
+                Path(sys.executable).with_name("schemathesis"),
+                *("run", f"{api.base_url}/openapi.json", "--header", f"Authorization: Bearer {TOKEN}"),
+                *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--seed", "1", "--request-timeout", "60"),
+                *("--max-examples", os.environ.get("FANOUT_TEST_EXAMPLES", "10"), "--generation-database", "none"),
+                *("--suppress-health-check", "all", "--no-color"),
+            ],
+            cwd=tmp_path,
+            env=os.environ | {"NO_PROXY": "127.0.0.1"},
+            capture_output=True,
+            text=True,
+        )
+    print(run.stdout)
+    assert run.returncode == 0, run.stderr
