@@ -6,7 +6,22 @@ from dataclasses import dataclass
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.figures import Figure
 from benchmarks.harness.systems import PEERS, SYSTEMS
-from benchmarks.suites import cap, fairness, history, idle, kill, latency, many_tasks, million, rate, throughput, wide
+from benchmarks.suites import (
+    browsing,
+    cap,
+    export,
+    fairness,
+    history,
+    idle,
+    kill,
+    latency,
+    many_tasks,
+    million,
+    rate,
+    subscribers,
+    throughput,
+    wide,
+)
 
 
 @dataclass(frozen=True)
@@ -31,4 +46,7 @@ SUITES = {
     "wide": Suite(wide.run, repeats=1),
     "history": Suite(history.run),
     "million": Suite(million.run, repeats=1),
+    "subscribers": Suite(subscribers.run),
+    "browsing": Suite(browsing.run, repeats=1),
+    "export": Suite(export.run, repeats=1),
 }
