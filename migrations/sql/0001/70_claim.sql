@@ -1,7 +1,9 @@
 -- Claim up to p_count ready messages of the given actors, by priority and then rank. The caller holds the queue's lock.
--- A message that was in flight at two deaths ends the set, and is only reserved.
+-- A message that was in flight at two deaths ends the set, and is only reserved. Messages with one death are not
+-- prefetched past p_slots, or two lost workers would make suspects of hundreds. `cut` says that either rule ended the set.
 CREATE FUNCTION fanout.take(
-    p_process bigint, p_queue text, p_actors text[], p_count integer, p_halted bigint[], OUT ids uuid[], OUT reserving boolean
+    p_process bigint, p_queue text, p_actors text[], p_count integer, p_slots integer, p_halted bigint[],
+    OUT ids uuid[], OUT reserving boolean, OUT cut boolean
 )
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -16,14 +18,16 @@ BEGIN
         ) c
         ORDER BY c.priority DESC, c.rank LIMIT p_count
     ), listed AS (
-        SELECT array_agg(address) AS addresses, array_position(array_agg(deaths >= 2), true) AS first_suspect FROM best
+        SELECT array_agg(address) AS addresses, least(
+            array_position(array_agg(deaths >= 2), true), (array_positions(array_agg(deaths = 1), true))[p_slots]) AS last
+        FROM best
     ), taken AS (
         UPDATE fanout.queue SET
             state = 'consumed', owner = p_process, token = nextval('fanout.claim_token'), claimed_at = claim_time,
             reserved = deaths >= 2
         WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM fanout.queue
-            WHERE ctid = ANY ((SELECT addresses[1:coalesce(first_suspect, p_count)] FROM listed)::tid[]) AND owner IS NULL
+            WHERE ctid = ANY ((SELECT addresses[1:coalesce(last, p_count)] FROM listed)::tid[]) AND owner IS NULL
             FOR UPDATE SKIP LOCKED))
         RETURNING message_id, position, priority, rank, reserved
     ), ticked AS (
@@ -31,8 +35,9 @@ BEGIN
         SELECT p_queue, priority, max(rank), claim_time FROM taken WHERE (position < 0) IS NOT TRUE GROUP BY priority
         ON CONFLICT (queue, priority) DO UPDATE SET rank = greatest(c.rank, excluded.rank), moved_at = excluded.moved_at
     )
-    SELECT coalesce(array_agg(message_id) FILTER (WHERE NOT reserved), '{}'), coalesce(bool_or(reserved), false)
-    INTO ids, reserving FROM taken;
+    SELECT coalesce(array_agg(message_id) FILTER (WHERE NOT reserved), '{}'), coalesce(bool_or(reserved), false),
+        (SELECT last IS NOT NULL FROM listed)
+    INTO ids, reserving, cut FROM taken;
 END $$;
 
 -- Make messages ready whose delay has passed, ranked from the clock. The caller holds the queue's lock.
@@ -104,6 +109,7 @@ DECLARE
     wanted integer := 0;
     room float8 := 'infinity';
     got integer := 0;
+    cut boolean := false;
     busy integer;
     mine integer;
     part record;
@@ -128,7 +134,7 @@ BEGIN
         PERFORM fanout.lock_queue(p_queue);
         due_in := fanout.promote_due(p_queue);
         halted := ARRAY(SELECT id FROM fanout.task WHERE clearing AND queue = p_queue);
-        part := fanout.take(p_process, p_queue, p_control, p_slots, halted);
+        part := fanout.take(p_process, p_queue, p_control, p_slots, p_slots, halted);
         ids := part.ids;
         isolating := part.reserving;
         slots_left := p_slots - cardinality(ids);
@@ -147,13 +153,17 @@ BEGIN
         END IF;
     END IF;
     IF least(wanted, room) >= 1 THEN
-        part := fanout.take(p_process, p_queue, p_work, least(wanted, room)::integer, halted);
+        part := fanout.take(p_process, p_queue, p_work, least(wanted, room)::integer, p_slots, halted);
         ids := ids || part.ids;
         isolating := part.reserving;
+        cut := part.cut;
         got := cardinality(part.ids);
         slots_left := slots_left - CASE WHEN p_spare > 0 THEN 0 ELSE got END;
     END IF;
-    more := got = wanted OR slots_left = 0;
+    more := got = wanted OR slots_left = 0 OR cut;
+    IF isolating AND cardinality(ids) = 0 THEN
+        ids := (fanout.isolate(p_worker, p_process)).ids;
+    END IF;
 
     IF got < p_freed AND cap < 'infinity'
         AND EXISTS (SELECT FROM fanout.queue WHERE queue_name = p_queue AND state = 'queued' AND due_at IS NULL)
