@@ -44,6 +44,7 @@ class Run:
         self.task = task
         self._timer = Timer(session.host.board, claim.entry, policy.timeout)
         self._permits: set[Permit] = set()
+        self._took_limits = False
         self._over = False
 
     def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
@@ -59,10 +60,11 @@ class Run:
             if self._timer.fired:
                 self._timer.stop()  # TimedOut may have landed in the first one.
             self._over = True
-            if self._permits or self._timer.fired:
+            if self._took_limits:
                 for permit in list(self._permits):
                     permit.release(None)
                 limit.forget_nesting()
+                self.session.limiter.report_shuts()
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run an awaitable on the process's event loop, and return only when it has really ended."""
@@ -161,5 +163,6 @@ class Run:
     def request_limit(self, name: str, cost: float) -> Permit:
         if self._over:
             raise Interrupted
+        self._took_limits = True
         with self._timer.paused():
             return Permit(self.session, self._timer, self.claim, name, cost, self._permits)

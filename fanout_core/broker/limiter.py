@@ -18,6 +18,7 @@ from fanout_core.vocabulary.errors import FanoutError, Misuse
 _POLL = 0.5  # Seconds between asks while waiting, in case a notification was missed.
 _TICK = 0.1  # Seconds between looks for a cancel or a drain, which need no statement.
 _STALE_REPLY = 1.0  # A grant that took this long to arrive has missed its place in the rate, and is asked for again.
+_SHUT_PATIENCE = 5.0  # Seconds. Past this the database is away, and nobody is being granted anything.
 
 log = structlog.get_logger(__name__)
 
@@ -72,6 +73,11 @@ class Limiter:
                 line.shut_until = max(line.shut_until, time.monotonic() + shut)
             self._ask_now(line)
 
+    def report_shuts(self) -> None:
+        """Wait until the database knows of every shut limit. Settling a run frees its slots, so this comes first."""
+        with self._changed:
+            self._changed.wait_for(lambda: not any(line.shut_until for line in self._lines.values()), _SHUT_PATIENCE)
+
     def wake(self, _process_id: str = "") -> None:
         with self._changed:
             for line in self._lines.values():
@@ -82,7 +88,7 @@ class Limiter:
         """Make `run` return once it has nothing left to tell the database."""
         with self._changed:
             self._closing = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def run(self) -> None:
         failures = 0
@@ -101,7 +107,7 @@ class Limiter:
 
     def _ask_now(self, line: _Line) -> None:
         line.ask_at = min(line.ask_at, time.monotonic())
-        self._changed.notify()
+        self._changed.notify_all()
 
     def _next_due(self) -> str | None:
         with self._changed:
@@ -135,6 +141,7 @@ class Limiter:
         with self._changed:
             if line.shut_until == shut_until:
                 line.shut_until = 0.0
+                self._changed.notify_all()
             # A 429 that arrived during the trade outranks its grants.
             usable = now - sent_at < _STALE_REPLY and line.shut_until <= now
             for ticket in (ticket for ticket in tickets if not ticket.start.done()):

@@ -1,6 +1,7 @@
 """Limits, steps and turns, with real workers."""
 
 import signal
+import time
 
 from fanout_core.api import operating
 from tests.sharing.watching import limit, outcome, wait_for_line
@@ -11,11 +12,16 @@ from tests.support.waiting import wait_until
 def test_four_workers_share_a_rate_a_429_and_a_concurrency(fleet):
     fleet.workers(4, threads=3, RATE="10/second", CONCURRENCY=20)
     app = fleet.client
+    operating.set_limit(app, "api", concurrency=0)
 
     with MockLLM(key="", rate=10) as mock:
         task = app.submit("caller", range(40), params={"url": mock.url})
+        wait_for_line(app, running=0, waiting=12)
+        opened_at = time.monotonic()
+        operating.reset_limit(app, "api")
         assert outcome(task.wait(60)) == ("completed", 40, 0, 0)
-    assert [request.status for request in mock.requests] == [200] * 40
+    # A busy machine can delay a request into its neighbours' second, but can never bring one forward.
+    assert all(request.time >= opened_at + count / 10 for count, request in enumerate(mock.requests))
     assert len({line["worker"] for line in fleet.notes("start")}) == 4
 
     # With one slot no other call is in flight at the 429, so every later one must wait.
@@ -31,8 +37,8 @@ def test_four_workers_share_a_rate_a_429_and_a_concurrency(fleet):
     assert min(request.time for request in later) >= refused.time + 2
 
     operating.set_limit(app, "api", concurrency=3)
-    with MockLLM(key="", seconds=0.15) as mock:
-        assert app.submit("caller", range(30), params={"url": mock.url}).wait(60).succeeded == 30
+    with MockLLM(key="", seconds=0.3) as mock:
+        assert app.submit("caller", range(18), params={"url": mock.url}).wait(60).succeeded == 18
     assert max(request.running for request in mock.requests) == 3
 
 

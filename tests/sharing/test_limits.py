@@ -179,6 +179,27 @@ def test_a_refusal_shuts_the_limit_until_an_operator_resets_it(app, start, error
     assert other.wait(30).succeeded == 1
 
 
+def test_a_refused_run_keeps_its_slot_until_the_limit_is_shut(app, start, monkeypatch):
+    app.limit("api", concurrency=1)
+    held, trade = [], slots.trade
+
+    def slow_to_shut(db, name, process, number, requests, shut):
+        if shut:
+            time.sleep(0.3)  # Time enough for the run to be settled first, were nothing to hold it back.
+            held.append(limit(app).running)
+        return trade(db, name, process, number, requests, shut)
+
+    @app.job("ask")
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            raise RetryLater(600)
+
+    monkeypatch.setattr(slots, "trade", slow_to_shut)
+    start()
+    ask.submit([0])
+    assert wait_until(lambda: held) == [1]
+
+
 @pytest.mark.parametrize("rate", [None, "1000000/second"])
 def test_lowering_a_rate_after_a_heavy_call_delays_the_next_by_one_period_at_most(app, start, rate):
     app.limit("api", rate=rate)
