@@ -3,9 +3,12 @@
 import json
 import shlex
 import signal
+import time
 
 import pytest
+from dramatiq.worker import _WorkerThread
 
+from fanout_core.worker.inline import inline_worker
 from tests.dying.checks import (
     ENDLESS_LEASE,
     assert_all_succeed_with_no_retry,
@@ -139,3 +142,20 @@ def test_ctrl_c_in_an_outage_still_prints_the_command(fleet):
         batch.signal_all(signal.SIGINT)
 
         assert "--task" in resume_command(batch)
+
+
+def test_a_worker_that_is_stopped_as_it_starts_leaves_no_thread_running(app, monkeypatch):
+    threads, run = [], _WorkerThread.run
+
+    def run_late(thread):
+        threads.append(thread)
+        time.sleep(0.2)  # As on a busy machine.
+        run(thread)
+
+    monkeypatch.setattr(_WorkerThread, "run", run_late)
+    app.job("idle")(lambda item, ctx: None)
+
+    with inline_worker(app, threads=2):
+        pass
+
+    assert [thread.is_alive() for thread in threads] == [False, False]
