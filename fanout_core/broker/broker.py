@@ -150,6 +150,9 @@ class _Sessions(Middleware):
         worker.work_queue = WorkQueue(broker.session.exchange.holdings)  # type: ignore[assignment]
 
     def after_worker_boot(self, broker: FanoutBroker, worker: Worker) -> None:
+        # Each thread sets its own flag as it begins, which would undo a stop that came first.
+        while any(each.is_alive() and not each.running for each in (*worker.workers, *worker.consumers.values())):
+            time.sleep(0.001)
         if broker.session:
             broker.session.start()
 

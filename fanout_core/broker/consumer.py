@@ -1,12 +1,13 @@
 """The two ends at which Dramatiq's Worker meets the claims that the exchange holds."""
 
 import time
-from queue import Empty, SimpleQueue
+from queue import Empty
 
 import dramatiq
 
 from fanout_core.broker.claim import Claim, current_claim
 from fanout_core.broker.holdings import Holdings
+from fanout_core.broker.mailbox import Mailbox
 from fanout_core.telemetry import logs
 from fanout_core.vocabulary.states import Verdict
 
@@ -14,7 +15,7 @@ from fanout_core.vocabulary.states import Verdict
 class Consumer(dramatiq.Consumer):
     """One queue's claims. It does no I/O and keeps no state, so Dramatiq may rebuild it at will."""
 
-    def __init__(self, arrivals: SimpleQueue[Claim], holdings: Holdings, timeout: float) -> None:
+    def __init__(self, arrivals: Mailbox[Claim], holdings: Holdings, timeout: float) -> None:
         self._arrivals = arrivals
         self._holdings = holdings
         self._timeout = timeout
@@ -43,7 +44,7 @@ class WorkQueue:
 
     def __init__(self, holdings: Holdings) -> None:
         self._holdings = holdings
-        self._entries: SimpleQueue[tuple[int, Claim]] = SimpleQueue()
+        self._entries: Mailbox[tuple[int, Claim]] = Mailbox()
         self.put = self._entries.put
 
     def get(self, timeout: float) -> tuple[int, Claim]:

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from queue import Empty
 
 import structlog
 
@@ -14,6 +14,7 @@ from fanout_core.broker import measuring
 from fanout_core.broker.board import Board
 from fanout_core.broker.claim import Claim
 from fanout_core.broker.holdings import STALE, Holdings
+from fanout_core.broker.mailbox import Mailbox
 from fanout_core.broker.policy import Policy
 from fanout_core.store import claims
 from fanout_core.store.claims import Ask, Lane, LogLine, Outcome, Owner
@@ -62,7 +63,7 @@ class Exchange:
             [name for name, policy in policies.items() if policy.control],
             [name for name, policy in policies.items() if not policy.control],
         )
-        self._inbox: SimpleQueue[Claim | str | None] = SimpleQueue()
+        self._inbox: Mailbox[Claim | str | None] = Mailbox()
         self.holdings = Holdings(host.board, threads, policies, self._inbox.put)
         self._ended: list[Claim] = []
         self._lines: deque[LogLine] = deque(maxlen=_LOG_BACKLOG)
@@ -123,7 +124,7 @@ class Exchange:
         self._host.board.beat()
         now = time.monotonic()
         self.holdings.hand_back_stale(now)
-        while not self._inbox.empty():
+        while self._inbox:
             self._receive(self._inbox.get())
         if now >= self._poll_at:
             self._poll_at = now + _POLL

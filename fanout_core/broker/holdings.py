@@ -69,7 +69,8 @@ class Holdings:
 
     def hand_back_stale(self, now: float) -> None:
         draining = self._board.draining
-        for claim, stale_at in list(self._waiting.values()):
+        # From the back, or a thread would skip the withdrawn claims and start later ones out of turn.
+        for claim, stale_at in list(self._waiting.values())[::-1]:
             if draining or now > stale_at:
                 self.withdraw(claim, Verdict.RELEASED)
                 self._durations.pop(claim.queue_name, None)

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
-from queue import SimpleQueue
 
 import structlog
 
@@ -11,6 +10,7 @@ from fanout_core.broker.claim import Claim
 from fanout_core.broker.consumer import Consumer
 from fanout_core.broker.exchange import Exchange, Host
 from fanout_core.broker.limiter import Limiter
+from fanout_core.broker.mailbox import Mailbox
 from fanout_core.broker.policy import Policy
 from fanout_core.store import listener
 from fanout_core.store.database import Database
@@ -25,7 +25,7 @@ class Session:
     def __init__(self, db: Database, host: Host, queues: list[str], policies: Mapping[str, Policy], threads: int):
         self.db = db
         self.host = host
-        self._arrivals: dict[str, SimpleQueue[Claim]] = {queue: SimpleQueue() for queue in queues}
+        self._arrivals: dict[str, Mailbox[Claim]] = {queue: Mailbox() for queue in queues}
         self._stack = ExitStack()
         own = db.with_pool(1)
         self._stack.callback(own.close)
@@ -45,7 +45,7 @@ class Session:
         self._stack.enter_context(ears.subscribed(listener.LIMIT, str(self.host.process_id), self.limiter.wake))
 
     def consumer(self, queue: str, timeout: float) -> Consumer:
-        return Consumer(self._arrivals.setdefault(queue, SimpleQueue()), self.exchange.holdings, timeout)
+        return Consumer(self._arrivals.setdefault(queue, Mailbox()), self.exchange.holdings, timeout)
 
     def drain(self) -> None:
         """Claim nothing more, and hand back what has not started or is waiting for a limit."""

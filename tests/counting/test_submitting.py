@@ -10,7 +10,7 @@ import sqlalchemy
 from sqlalchemy.orm import Session
 
 from fanout_core import Conflict, Fanout, InvalidInput, Item, NotFound, UnknownJob
-from fanout_core.api import batches
+from fanout_core.api import batches, submitting
 from fanout_core.worker.inline import inline_worker
 from tests.support.postgres import query
 
@@ -213,7 +213,12 @@ def test_tasks_are_found_by_id_job_and_state(app, echo):
         submitted[0].wait(0.01)
 
 
-def test_memory_does_not_grow_with_the_number_of_items(echo):
+def test_memory_does_not_grow_with_the_number_of_items(echo, monkeypatch):
+    # Tracing is slow, so the buffers are shrunk until a small task overflows them.
+    monkeypatch.setattr(batches, "_BATCH_ITEMS", 200)
+    monkeypatch.setattr(batches, "_KEYS_IN_MEMORY", 500)
+    monkeypatch.setattr(submitting, "_SPOOL_IN_MEMORY", 10_000)
+
     def peak_for(count):
         tracemalloc.start()
         try:
@@ -223,4 +228,4 @@ def test_memory_does_not_grow_with_the_number_of_items(echo):
         finally:
             tracemalloc.stop()
 
-    assert peak_for(70_000) < peak_for(30_000) * 1.25
+    assert peak_for(12_000) < peak_for(3000) * 1.25
