@@ -14,7 +14,6 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -59,7 +58,10 @@ def pick(choices, number):
 
 
 class Store(RuleBasedStateMachine):
-    """`runs` are the claims that nobody has tried to settle yet, and `history` is all there ever were."""
+    """`runs` are the claims that nobody has tried to settle yet, and `history` is all there ever were.
+
+    No rule has a precondition: the store breaks ties of rank as it likes, and Hypothesis's draws must not follow that.
+    """
 
     def __init__(self, app, seen):
         super().__init__()
@@ -116,9 +118,10 @@ class Store(RuleBasedStateMachine):
         self.submit(second)
         self.work(process=1, rounds=2)
 
-    @precondition(lambda self: sum(not task.closed for task in self.tasks.values()) < 3)
     @rule(submission=submissions)
     def submit(self, submission):
+        if sum(not task.closed for task in self.tasks.values()) >= 3:
+            return
         size, max_failed, has_finish = submission
         job = "summed" if has_finish else "bare"
         task = self.app.submit(job, None if size is None else range(size), max_failed=max_failed)
@@ -169,16 +172,16 @@ class Store(RuleBasedStateMachine):
                 self.record([(run, Verdict.SUCCEEDED, False)])
             self.claim(process, 4)
 
-    @precondition(lambda self: self.runs)
     @rule(
         endings=st.lists(st.tuples(picks, verdicts, st.booleans()), min_size=1, max_size=4), then=st.none() | processes
     )
     def settle(self, endings, then):
+        if not self.runs:
+            self.work(process=1, rounds=2)
         self.record([(self.runs.pop(n % len(self.runs)), verdict, wait) for n, verdict, wait in endings if self.runs])
         if then:
             self.claim(then, 4)
 
-    @precondition(lambda self: self.history)
     @rule(endings=st.lists(st.tuples(picks, verdicts), min_size=1, max_size=4))
     def settle_late_or_again(self, endings):
         newest_first = self.history[::-1]
@@ -195,9 +198,11 @@ class Store(RuleBasedStateMachine):
             task.store_listed(count, last)
         managing.store_listed(self.db, run.task_id, run.token, batch)  # As after a lost reply.
 
-    @precondition(lambda self: self.managers())
     @rule(which=picks, count=st.integers(0, 3), last=st.booleans(), afresh=st.booleans())
     def list_or_dispatch(self, which, count, last, afresh):
+        if not self.managers():
+            self.claim(process=3, slots=1)
+            return
         run = pick(self.managers(), which)
         task = self.tasks[run.task_id]
         stands = task.holds(MANAGER, run.token)
@@ -238,14 +243,13 @@ class Store(RuleBasedStateMachine):
         for action in actions:
             assert tasks.control(self.db, id, action) == (task.state, task.control(action))
 
-    @precondition(lambda self: any(task.clearing for task in self.tasks.values()))
     @rule(which=picks)
     def clear(self, which):
-        id, task = pick([each for each in self.tasks.items() if each[1].clearing], which)
+        everything = list(self.tasks.items())
+        id, task = pick([each for each in everything if each[1].clearing] or everything, which)
         tasks.clear_batch(self.db, id)
         task.clear_batch()
 
-    @precondition(lambda self: any(message.delayed for message in self.messages().values()))
     @rule()
     def backoffs_end(self):
         for table in ("queue", "item"):
