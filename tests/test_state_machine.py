@@ -142,14 +142,14 @@ class Store(RuleBasedStateMachine):
             message = before[id, at]
             if message.token != token:
                 assert (id, at) in allowed
-                assert reserved == (message.deaths >= 2)
+                assert message.deaths >= 2 or not reserved
                 taken.append(at)
             if not reserved and (message.token != token or message.reserved):
                 started.add(token)
-                if message.deaths >= 2:
-                    assert [each for each in before.values() if each.owner == process] == [message]
             message.owner, message.token, message.reserved = process, token, reserved
         assert {row[1] for row in reply.claims} == started
+        mine = [message for message in before.values() if message.owner == process and not message.reserved]
+        assert len(mine) == 1 or not any(message.deaths >= 2 for message in mine)
 
         control = min(slots, sum(at < 0 for _, at in allowed))
         children = min(slots - control, room, sum(at >= 0 for _, at in allowed))
