@@ -112,11 +112,11 @@ class Store(RuleBasedStateMachine):
         claims.settle(self.db, outcomes)
         self.apply([(each.task_id, each.position, each.token, each.verdict, each.delay) for each in outcomes])
 
-    @initialize(first=submissions, second=submissions)
-    def begin(self, first, second):
+    @initialize(first=submissions, second=submissions, endings=st.permutations(list(Verdict)))
+    def begin(self, first, second, endings):
         self.submit(first)
         self.submit(second)
-        self.work(process=1, rounds=2)
+        self.settle([(0, verdict, False) for verdict in endings[-3:]], then=1)
 
     @rule(submission=submissions)
     def submit(self, submission):
