@@ -52,5 +52,10 @@ function report(reader, fault) {
   banner.hidden = !first;
   if (!first) return;
   const headline = first.status === 503 ? "The database is away." : "This page is not up to date.";
-  update(banner, h("strong", { class: "bad" }, headline), ` Trying again: ${first.message}`);
+  update(
+    banner,
+    h("strong", { class: "bad" }, headline),
+    " Trying again… ",
+    h("small", { class: "sentence" }, first.message),
+  );
 }

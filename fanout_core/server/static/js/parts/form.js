@@ -22,7 +22,11 @@ export function field(label, control, hint) {
 
 /** `choices` maps each value to its label. */
 export function select(attributes, choices) {
-  return h("select", attributes, Object.entries(choices).map(([value, label]) => h("option", { value }, label)));
+  return h(
+    "select",
+    attributes,
+    Object.entries(choices).map(([value, label]) => h("option", { value }, label)),
+  );
 }
 
 /** A filter's choices: all, and then each of these words. */

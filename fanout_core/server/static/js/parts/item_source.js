@@ -19,7 +19,9 @@ const FORMATS = {
 /** Rethrow an upload's error with the command line's options named as this form names them. */
 export function inFormTerms(error) {
   error.message = error.message
-    .replace(/--format (\w+)/g, (option, format) => (Object.hasOwn(FORMATS, format) ? `the format “${FORMATS[format]}”` : option))
+    .replace(/--format (\w+)/g, (option, format) =>
+      Object.hasOwn(FORMATS, format) ? `the format “${FORMATS[format]}”` : option,
+    )
     .replace(/--(format|sheet|encoding|key-column)\b/g, (_, name) => `the ${name.replace("-", " ")}`);
   throw error;
 }

@@ -28,7 +28,11 @@ export function pager(label) {
   // A disabled button would drop the keyboard's focus on reaching the last page.
   function button(text, cursor) {
     const off = cursor === undefined;
-    return h("button", { type: "button", "aria-disabled": `${off}`, onclick: off ? null : () => change({ cursor }) }, text);
+    return h(
+      "button",
+      { type: "button", "aria-disabled": `${off}`, onclick: off ? null : () => change({ cursor }) },
+      text,
+    );
   }
 
   return { element, show };

@@ -42,7 +42,11 @@ export function progressBar(task) {
     "aria-valuenow": percent(task),
     "aria-valuetext": progressText(task),
   };
-  return h("div", attributes, OUTCOMES.map((outcome) => share(outcome, task[outcome], task.total)));
+  return h(
+    "div",
+    attributes,
+    OUTCOMES.map((outcome) => share(outcome, task[outcome], task.total)),
+  );
 }
 
 /** Use against a cap, which is null if there is none. */

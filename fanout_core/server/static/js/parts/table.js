@@ -9,12 +9,17 @@ import { h } from "../dom.js";
 export function table(label, columns, rows, keyOf) {
   const head = ({ title, width, untitled }) =>
     h("th", { scope: "col", style: { width: width ?? "auto" } }, h("span", { class: untitled && "unseen" }, title));
-  const cells = (row) => columns.map((each) => h("td", { class: each.narrow, "data-label": each.title }, each.cell(row)));
+  const cells = (row) =>
+    columns.map((each) => h("td", { class: each.narrow, "data-label": each.title }, each.cell(row)));
   return h(
     "table",
     { "aria-label": label },
     h("thead", {}, h("tr", {}, columns.map(head))),
-    h("tbody", {}, rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row)))),
+    h(
+      "tbody",
+      {},
+      rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row))),
+    ),
   );
 }
 

@@ -16,7 +16,8 @@ export function actions(task, steered) {
       ask({ title: `Could not ${action} the task`, content: h("p", { class: "sentence" }, error.message) }),
     );
   // Pause and Resume share a key, so that focus stays on the button when one turns into the other.
-  const button = (key, text, onclick, primary) => h("button", { "data-key": key, class: primary && "primary", onclick }, text);
+  const button = (key, text, onclick, primary) =>
+    h("button", { "data-key": key, class: primary && "primary", onclick }, text);
   const running = ["pending", "processing"].includes(task.state);
   const paused = task.state === "paused";
   const retry = task.closed_at && retryLabel(task);
@@ -40,7 +41,11 @@ function retryLabel(task) {
 function confirmCancel(task, post) {
   ask({
     title: `Cancel ${task.job} #${task.id}?`,
-    content: h("p", {}, "Waiting items are cancelled, and running ones finish. Results are kept, and Retry runs the rest."),
+    content: h(
+      "p",
+      {},
+      "Waiting items are cancelled, and running ones finish. Results are kept, and Retry runs the rest.",
+    ),
     dismiss: "Keep the task",
     buttons: [h("button", { type: "submit", class: "danger" }, "Cancel the task")],
     act: () => post("cancel"),

@@ -22,7 +22,10 @@ export function chart(run) {
 
   function column(span) {
     const part = (name) =>
-      h("span", { class: `fill-${name}`, style: { height: `${((100 * span[name] * unit.seconds) / top).toFixed(1)}%` } });
+      h("span", {
+        class: `fill-${name}`,
+        style: { height: `${((100 * span[name] * unit.seconds) / top).toFixed(1)}%` },
+      });
     const title = `${when(span.time)}: ${rate(span.succeeded)} succeeded, ${rate(span.failed)} failed`;
     return h("div", { title }, part("succeeded"), part("failed"));
   }
@@ -33,7 +36,11 @@ export function chart(run) {
     h(
       "div",
       { class: "chart", role: "img", "aria-label": label },
-      h("div", { class: "scale" }, [top, top / 2, 0].map((value) => h("span", {}, roughly(value)))),
+      h(
+        "div",
+        { class: "scale" },
+        [top, top / 2, 0].map((value) => h("span", {}, roughly(value))),
+      ),
       h("div", { class: "plot" }, columns.map(column)),
       h("div", { class: "times" }, h("span", {}, when(start)), h("span", {}, when(end))),
     ),
@@ -52,5 +59,5 @@ function legend() {
 /** The next number that is round, and whose half is too. */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((factor) => factor * power >= value);
+  return power * [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].find((factor) => factor * power >= value);
 }

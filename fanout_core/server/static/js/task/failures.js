@@ -19,7 +19,7 @@ const COLUMNS = [
 
 /** `task()` gives the task as it is now. */
 export function failuresPanel(life, task) {
-  const element = h("section", { class: "card stack", "aria-label": "Failures", hidden: true });
+  const element = h("section", { class: "card stack failures", "aria-label": "Failures", hidden: true });
   let found = null;
   let expanded = false;
 
@@ -30,7 +30,11 @@ export function failuresPanel(life, task) {
       expanded = !expanded;
       draw();
     };
-    const more = h("button", { onclick: toggle }, expanded ? "Show fewer" : `Show ${groups.length - GROUPS_AT_FIRST} more`);
+    const more = h(
+      "button",
+      { onclick: toggle },
+      expanded ? "Show fewer" : `Show ${groups.length - GROUPS_AT_FIRST} more`,
+    );
     element.hidden = !groups.length;
     update(
       element,

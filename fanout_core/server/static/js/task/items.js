@@ -19,16 +19,25 @@ const STATES = ["pending", "processing", "succeeded", "failed", "cancelled"];
 
 const preview = (text, tone = "") => text && h("code", { class: `clipped ${tone}`, title: text }, text);
 const COLUMNS = [
-  { title: "Key", width: "20%", cell: keyLink },
+  { title: "Key", width: "24%", cell: keyLink },
   { title: "State", width: "7.5rem", narrow: "corner", cell: badge },
   { title: "Data", width: "24%", narrow: "whole", cell: (row) => preview(row.data, "muted") },
-  { title: "Result or error", narrow: "whole", cell: (row) => preview(row.error ?? row.result, row.error ? "bad" : "") },
+  {
+    title: "Result or error",
+    narrow: "whole",
+    cell: (row) => preview(row.error ?? row.result, row.error ? "bad" : ""),
+  },
   { title: "Attempts", width: "4.5rem", narrow: "minor", cell: (row) => count(row.attempts) },
 ];
 
 /** `task()` gives the task as it is now. */
 export function itemsPanel(life, task) {
-  const search = h("input", { type: "search", maxlength: 200, placeholder: "Search items", "aria-label": "Search items" });
+  const search = h("input", {
+    type: "search",
+    maxlength: 200,
+    placeholder: "Search items",
+    "aria-label": "Search items",
+  });
   const state = select({ "aria-label": "Item state" }, allOr("All states", STATES));
   const errorFilter = h("div", { class: "row" });
   const body = h("div", {}, loading());
@@ -39,7 +48,8 @@ export function itemsPanel(life, task) {
   const reload = poll(life, POLL_MS, async (signal) => {
     const { id, closed_at, total } = task();
     const { q, state, error, cursor } = here().query;
-    const scanned = (upto) => asked && update(body, loading(`Searched ${count(upto)} of ${count(total ?? upto)} items…`));
+    const scanned = (upto) =>
+      asked && update(body, loading(`Searched ${count(upto)} of ${count(total ?? upto)} items…`));
     let page;
     try {
       page = await readPage(id, { q, state, error }, cursor, signal, scanned);
@@ -50,7 +60,12 @@ export function itemsPanel(life, task) {
     }
     const { rows, next } = page;
     asked = false;
-    update(body, rows.length ? table("Items", COLUMNS, rows, (row) => row.position) : nothing(task(), q || state || error || cursor));
+    update(
+      body,
+      rows.length
+        ? table("Items", COLUMNS, rows, (row) => row.position)
+        : nothing(task(), q || state || error || cursor),
+    );
     pages.show(next);
     // A search may read the whole task, and a full page of successes cannot change.
     const final = rows.length === PAGE && !state && rows.every((row) => row.state === "succeeded");
@@ -79,7 +94,8 @@ export function itemsPanel(life, task) {
   });
   showLinkedItem(life, task().id);
 
-  const heading = h("div", { class: "row spread" }, h("h2", {}, "Items"), h("div", { class: "row" }, search, state));
+  const filters = h("div", { class: "row filters" }, search, state);
+  const heading = h("div", { class: "row spread" }, h("h2", {}, "Items"), filters);
   const attributes = { id: "items", class: "card stack", "aria-label": "Items", tabindex: -1 };
   return { element: h("section", attributes, heading, errorFilter, body, pages.element), reload };
 }
@@ -103,7 +119,7 @@ function toRow(item) {
 }
 
 function keyLink({ key, position }) {
-  return h("a", { class: "clipped", href: linkWith({ item: position }), title: key }, key.trim() ? key : JSON.stringify(key));
+  return h("a", { href: linkWith({ item: position }) }, key.trim() ? shorten(key, PREVIEW) : JSON.stringify(key));
 }
 
 function everyItem() {

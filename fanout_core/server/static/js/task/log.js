@@ -6,16 +6,21 @@ import { select } from "../parts/form.js";
 
 const LINES_KEPT = 500; // A line is some 14 KB at most.
 const DRAW_MS = 100; // A burst of lines is laid out once, and only those of it that are kept.
+const END_PIXELS = 8; // A zoomed page scrolls by fractions, and may stop just short of the end.
 const TONES = { warning: "warn", error: "bad", critical: "bad" };
 
 export function logPanel(life) {
   const box = h("div", { class: "log", role: "log", "aria-live": "off", "aria-label": "Log lines", tabindex: 0 });
-  const level = select({ "aria-label": "Log level", onchange: redraw }, { all: "All lines", problems: "Problems only" });
+  const level = select(
+    { "aria-label": "Log level", onchange: redraw },
+    { all: "All lines", problems: "Problems only" },
+  );
   const note = h("small");
   // Problems are also kept apart, so that chatter does not push them out.
   const kept = { all: [], problems: [] };
   let undrawn = [];
   let timer = null;
+  let followedTo = 0;
 
   function add(line) {
     const lists = line.level in TONES ? ["all", "problems"] : ["all"];
@@ -29,16 +34,21 @@ export function logPanel(life) {
     add({ at, level: "warning", type: "log", message });
   }
 
+  // The lines stand still for someone who has scrolled up to read, until they scroll back to the end.
   function draw() {
-    // Someone who has scrolled up is reading, and is left where they are.
-    const following = box.scrollHeight - box.scrollTop - box.clientHeight < box.clientHeight / 10;
-    box.append(...undrawn.map(render));
-    while (box.childElementCount > LINES_KEPT) box.firstChild.remove();
-    if (following) box.scrollTop = box.scrollHeight;
-    box.dataset.empty = level.value === "all" ? "Nothing has been logged yet." : "No warnings or errors.";
-    note.textContent = box.childElementCount === LINES_KEPT ? `The newest ${count(LINES_KEPT)} lines` : "";
     clearTimeout(timer);
-    [undrawn, timer] = [[], null];
+    timer = null;
+    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < END_PIXELS;
+    if (!atEnd && box.scrollTop < followedTo) {
+      note.textContent = undrawn.length ? "Scroll down for new lines" : "";
+      return;
+    }
+    box.append(...undrawn.splice(0).map(render));
+    while (box.childElementCount > LINES_KEPT) box.firstChild.remove();
+    box.scrollTop = box.scrollHeight;
+    followedTo = box.scrollTop;
+    box.dataset.empty = level.value === "all" ? "Nothing has been logged yet." : "No warnings or errors.";
+    note.textContent = box.childElementCount === LINES_KEPT ? `The newest ${count(LINES_KEPT)}` : "";
   }
 
   function redraw() {
@@ -47,6 +57,7 @@ export function logPanel(life) {
     draw();
   }
 
+  box.onscroll = () => void (undrawn.length && draw());
   life.addEventListener("abort", () => clearTimeout(timer));
   draw();
   const heading = h("div", { class: "row spread" }, h("h2", {}, "Log"), h("div", { class: "row" }, note, level));

@@ -26,7 +26,10 @@ export function summary(task, run) {
     task.cancelled > 0 && entry("Cancelled", count(task.cancelled)),
     entry("To do", left === null ? "–" : count(left)),
     entry(task.closed_at ? "Mean rate" : "Rate", speed ? rate(speed) : "–"),
-    entry(task.closed_at ? "Took" : "Elapsed", task.started_at ? duration(between(task.started_at, task.closed_at)) : "–"),
+    entry(
+      task.closed_at ? "Took" : "Elapsed",
+      task.started_at ? duration(between(task.started_at, task.closed_at)) : "–",
+    ),
     !task.closed_at && entry("Time left", speed && left ? duration(left / speed) : "–"),
   ];
   const share = h("span", { class: "muted" }, task.total !== null && `${percent(task)}%`);
@@ -34,7 +37,8 @@ export function summary(task, run) {
     h("div", { class: "row spread" }, h("h2", {}, progressText(task)), share),
     progressBar(task),
     h("dl", { class: "figures" }, figures),
-    task.waiting && waiting(task),
+    // A busy task waits off and on. Without this stand-in, everything below would jump each time.
+    task.waiting ? waiting(task) : !task.closed_at && notice("accent", "Nothing is holding it back."),
     task.error && task.state !== "paused" && notice("bad", task.error),
     task.finish_error && notice("bad", `The job's on_finish failed: ${task.finish_error}`),
   ];

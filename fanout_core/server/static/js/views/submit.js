@@ -74,12 +74,18 @@ function submitForm(life, jobs, model) {
   const code = (text) => h("code", {}, text);
   const content = [
     field("Job", job, about),
-    field("Params", params, ["One on each line, as ", code("name=text"), " or ", code("name:=JSON"), "; or a JSON object."]),
+    field("Params", params, [
+      "One on each line, as ",
+      code("name=text"),
+      " or ",
+      code("name:=JSON"),
+      "; or a JSON object.",
+    ]),
     items.element,
     h(
       "div",
       { class: "columns" },
-      field("Task key", key, "The same job and key open the first task, and make no second one."),
+      field("Task key", key, "Submitting it again opens the first task."),
       field("Priority", priority, "A higher one goes first. Blank is 0."),
       field("Max failed", maxFailed, "A count, or a share such as 5%. Past it, the rest is cancelled."),
     ),

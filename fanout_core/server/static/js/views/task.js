@@ -3,7 +3,6 @@
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { link } from "../location.js";
-import { percent } from "../parts/progress.js";
 import { empty, loading } from "../parts/table.js";
 import { poll } from "../polling.js";
 import { actions } from "../task/actions.js";
@@ -97,8 +96,6 @@ function taskPanels(life, root, stored, reload) {
     const now = task();
     update(heading, title(now), actions(now, steered));
     update(overview, summary(now, run));
-    const brief = now.state === "processing" && now.total ? `${percent(now)}%` : now.state;
-    document.title = `${brief} · ${now.job} #${id} · Fanout`;
   }
 
   function show(answer) {
@@ -114,6 +111,7 @@ function taskPanels(life, root, stored, reload) {
   }
 
   const pair = h("div", { class: "columns pair" }, rate, log.element);
+  document.title = `${stored.job} #${id} · Fanout`;
   root.replaceChildren(heading, overview, pair, failures.element, items.element, about);
   return { show };
 }

@@ -64,7 +64,7 @@ export function tasksView(life) {
   });
 
   const submit = h("a", { class: "button primary", href: link("submit") }, "New task");
-  const tools = h("div", { class: "row" }, jobFilter, stateFilter, submit);
+  const tools = h("div", { class: "row filters" }, jobFilter, stateFilter, submit);
   return [h("div", { class: "row spread" }, h("h1", {}, "Tasks"), tools), list, pages.element];
 }
 
@@ -86,7 +86,8 @@ function name(task) {
 }
 
 function progress(task) {
-  const hitch = task.waiting?.message ?? task.error ?? (task.finish_error && `on_finish failed: ${task.finish_error}`);
+  const fault = task.error ?? (task.finish_error && `its on_finish failed: ${task.finish_error}`);
+  const hitch = task.waiting?.message ?? (task.closed_at ? fault : "running");
   const tone = task.closed_at && !task.waiting ? "bad" : needsHelp(task) ? "warn" : "";
   return [
     progressBar(task),

@@ -1,0 +1,75 @@
+"""A real server, and a browser tab on its page."""
+
+import re
+
+TOKEN = "a-token-for-the-page"
+PATIENCE_MS = 30_000
+
+
+class Site:
+    """`tolerated` holds what a test expects Chromium to report about failed requests, such as "status of 422"."""
+
+    def __init__(self, context, fleet):
+        self.context = context
+        self.fleet = fleet
+        self.tolerated = []
+        self.requests = []
+        self._errors = []
+        fleet.environment["FANOUT_APP"] = "tests.page.app:app"
+        context.set_default_timeout(PATIENCE_MS)
+        context.on("request", lambda request: self.requests.append(request.url))
+        context.on("console", lambda line: line.type == "error" and self._errors.append(line.text))
+        context.on("weberror", lambda thrown: self._errors.append(f"uncaught: {thrown.error}"))
+        self.page = context.new_page()
+
+    def serve(self, port=0, **environment):
+        self.server = self.fleet.start("serve", "--port", port, **environment)
+        self.url = self.server.wait_for_log("server_ready")[0]["url"]
+
+    def serve_with_worker(self, **environment):
+        worker = self.fleet.worker(ready=False)
+        self.serve(**environment)
+        worker.wait_for_log("worker_ready")
+
+    def visit(self, place):
+        self.page.goto(f"{self.url}/#/{place}")
+
+    def region(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def rows(self, table):
+        return self.page.get_by_role("table", name=table, exact=True).locator("tbody tr")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def control(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def fault(self, label):
+        """The error beside a field."""
+        return self.control(label).locator("+ .fault")
+
+    def figure(self, name):
+        return self.region("Progress").locator(f"dt:text-is('{name}') + dd")
+
+    @property
+    def state(self):
+        return self.page.get_by_role("status", name="State")
+
+    @property
+    def task(self):
+        """The task that is on screen, once one is."""
+        self.state.wait_for()
+        return self.fleet.client.task(re.search(r"#/tasks/(\d+)", self.page.url)[1])
+
+    def download(self, label):
+        with self.page.expect_download() as started:
+            self.page.get_by_role("link", name=label, exact=True).click()
+        path = self.fleet.folder / started.value.suggested_filename
+        started.value.save_as(path)
+        return path
+
+    def complaints(self):
+        unexpected = [error for error in self._errors if not any(part in error for part in self.tolerated)]
+        return unexpected + [url for url in self.requests if not url.startswith(f"{self.url}/") or TOKEN in url]
