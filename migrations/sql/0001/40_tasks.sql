@@ -26,7 +26,12 @@ BEGIN
     ON CONFLICT (job, key) WHERE key IS NOT NULL DO NOTHING
     RETURNING * INTO t;
     IF NOT FOUND THEN
-        SELECT id, params INTO STRICT task_id, first_params FROM fanout.task WHERE job = p_job AND key = p_key;
+        SELECT id, params INTO task_id, first_params FROM fanout.task WHERE job = p_job AND key = p_key;
+        IF NOT FOUND THEN
+            -- Retention has just freed the key.
+            SELECT * INTO task_id, first_params FROM fanout.create_task(p_job, p_queue, p_key, p_priority, p_params,
+                p_remote, p_max_failed, p_max_failed_percent, p_has_finish, p_total, p_keys, p_data);
+        END IF;
         RETURN;
     END IF;
     PERFORM fanout.insert_items(t.id, 0, p_keys, p_data);

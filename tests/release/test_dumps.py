@@ -1,0 +1,67 @@
+"""Data stored by a release opens, whole, in every later one."""
+
+import gzip
+from contextlib import closing
+
+import pytest
+
+from fanout_core import Fanout
+from fanout_core.worker.inline import inline_worker
+from tests.release.dump import DUMPS, declare, fingerprint
+from tests.support.fleet import ROOT
+from tests.support.postgres import query
+
+REVISIONS = sorted(path.name.partition("_")[0] for path in (ROOT / "migrations/versions").glob("*.py"))
+
+# By key: the state in the dump, and the items' results once the task has been finished, resumed or retried.
+EXPECTED = {
+    "completed": ("completed", ["before", "before", "after"]),
+    "failed": ("failed", ["after"] * 3),
+    "cancelled": ("cancelled", ["before", "after", "after"]),
+    "finishing": ("completed", ["before"] * 3),
+    "paused": ("paused", ["before", "after", "after"]),
+    "cancelling": ("cancelling", ["before", "after", "after"]),
+    "listing": ("pending", ["after"] * 3),
+    "processing": ("processing", ["before", "before", "after"]),
+    "pending": ("pending", ["after"] * 3),
+}
+
+
+def dump_of(revision):
+    return gzip.decompress((DUMPS / f"{revision}.sql.gz").read_bytes()).decode()
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_released_migration_is_never_edited(revision):
+    assert dump_of(revision).partition("\n")[0] == f"-- {fingerprint(revision)}"
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_dump_migrates_and_all_its_tasks_finish(empty_url, monkeypatch, revision):
+    monkeypatch.setenv("FANOUT_LEASE", "5")
+    query(empty_url, dump_of(revision))
+    with closing(Fanout(empty_url)) as app:
+        declare(app)
+        app.migrate()
+        tasks = {task.status().key: task for task in app.tasks()}
+        assert {key: task.status().state for key, task in tasks.items()} == {k: v[0] for k, v in EXPECTED.items()}
+        assert [(item.data, item.error) for item in tasks["completed"].items()] == [
+            ("中文 \0", None),
+            ({"b": 1, "a": 2}, None),
+            (10**30, "corrupt"),
+        ]
+
+        with inline_worker(app):
+            tasks["paused"].resume()
+            assert tasks["cancelling"].wait(60).state == "cancelled"
+            for key in ("completed", "failed", "cancelled", "cancelling"):
+                tasks[key].retry_failed()
+            ends = {key: task.wait(60) for key, task in tasks.items()}
+            app.broker.join("kept", timeout=60_000)
+
+        assert {(end.state, end.succeeded, end.result) for end in ends.values()} == {("completed", 3, 3)}
+        assert {key: [item.result for item in task.items()] for key, task in tasks.items()} == {
+            key: results for key, (_, results) in EXPECTED.items()
+        }
+    assert query(empty_url, "SELECT actor_name, state::text FROM fanout.queue") == [("single", "done")]
+    assert query(empty_url, "SELECT concurrency FROM fanout.allowance WHERE name = 'kept'") == [(7,)]
