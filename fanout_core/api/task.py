@@ -115,6 +115,7 @@ class Task:
         while page := items.page(self._backend.db, self._number, state=state, after=after, limit=_PAGE):
             yield from page
             after = page[-1].position
+        self.status()  # Raises if the task has been deleted meanwhile, which would pass for the end.
 
     def _control(self, action: tasks.Action) -> None:
         db = self._backend.db

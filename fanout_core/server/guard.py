@@ -10,7 +10,7 @@ from fanout_core.server.access import Access
 from fanout_core.server.answers import problem
 
 # JSON is parsed in memory, where it takes up to 25 times its size. An upload goes to a temporary file.
-BODY_LIMITS = {"/tasks": 16 * 1024 * 1024, "/tasks/upload": 256 * 1024 * 1024}
+BODY_LIMITS = {"/tasks": 8 * 1024 * 1024, "/tasks/upload": 256 * 1024 * 1024}
 SMALL_BODY = 16 * 1024
 
 _HEADERS = {

@@ -27,6 +27,7 @@ MaxFailed = Annotated[
 ]
 Cursor = Annotated[str | None, Field(description="Pass it as `cursor` for the next page. Only null means the end.")]
 
+_MOST_ITEMS = 200_000  # Checking them makes a copy of each. A file can hold more.
 _EXACT = ConfigDict(extra="forbid", strict=True)
 
 
@@ -47,7 +48,7 @@ class NewTask(BaseModel):
     model_config = _EXACT
 
     job: Name
-    items: Annotated[list[NewItem], Field(fail_fast=True)] | None = Field(
+    items: Annotated[list[NewItem], Field(fail_fast=True, max_length=_MOST_ITEMS)] | None = Field(
         None, description="Leave it out to have the job list its own."
     )
     params: dict[str, Any] | None = None

@@ -1,12 +1,14 @@
 """Looking into one task: its items, failures, history, results and events."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing, suppress
 from dataclasses import asdict
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query
+from anyio import from_thread
+from fastapi import APIRouter, Header, Query, Request
 from sse_starlette import EventSourceResponse
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from fanout_core import files
@@ -16,12 +18,13 @@ from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
 from fanout_core.store import browsing, events
 from fanout_core.vocabulary.states import ItemState
-from fanout_core.vocabulary.values import Event
+from fanout_core.vocabulary.values import Event, ItemRecord
 
 router = APIRouter(prefix="/tasks/{id}", tags=["tasks"], responses=problems(404))
 
 # Asks a proxy neither to compress nor to hold back what is streamed.
 _UNBUFFERED = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+_ITEMS_BETWEEN_CHECKS = 1000  # A few milliseconds of reading.
 
 
 @router.get("/items", response_model=models.ItemPage)
@@ -63,12 +66,26 @@ def get_history(shared: Shared, task: FoundTask) -> Json:
     responses={200: {"description": "The file.", "content": {kind: {} for kind in files.MEDIA_TYPES.values()}}},
 )
 def download_results(
-    task: FoundTask, format: Literal["jsonl", "csv", "xlsx"] = "jsonl", state: ItemState | None = None
+    request: Request, task: FoundTask, format: Literal["jsonl", "csv", "xlsx"] = "jsonl", state: ItemState | None = None
 ) -> Response:
     """Stream every item with its outcome so far. If the database goes away meanwhile, the transfer is broken off."""
     name = f"{task.status().job}-{task.id}{f'-{state}' if state else ''}.{format}"
+
+    def records() -> Iterator[ItemRecord]:
+        # A table sends nothing until all is read, so no failed send would tell that its client has given up.
+        for number, record in enumerate(task.items(state), 1):
+            if number % _ITEMS_BETWEEN_CHECKS == 0 and from_thread.run(request.is_disconnected):
+                raise ClientDisconnect
+            yield record
+
+    file = files.stream_results(records, format)
+
+    def chunks() -> Iterator[bytes]:
+        with closing(file), suppress(ClientDisconnect):
+            yield from file
+
     return StreamingResponse(
-        files.stream_results(lambda: task.items(state), format),
+        chunks(),
         media_type=files.MEDIA_TYPES[format],
         headers={"Content-Disposition": f'attachment; filename="{name}"', "X-Accel-Buffering": "no"},
     )

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from fanout_core import Event, InvalidInput, NotFound
+from fanout_core import Event, InvalidInput, NotFound, Task
 from fanout_core.api.following import Follower
 from fanout_core.store import events
 from fanout_core.worker.inline import inline_worker
@@ -93,8 +93,9 @@ def test_a_flood_of_log_lines_leaves_the_history(url, app, job, api):
     worker.db.close()
 
 
-def test_events_of_a_deleted_task_raise(url, job):
-    stream = job.submit([1]).events()
+@pytest.mark.parametrize("method", [Task.events, Task.items])
+def test_a_stream_raises_if_its_task_is_deleted(url, job, method):
+    stream = method(job.submit([1]))
     next(stream)
     query(url, "DELETE FROM fanout.task")
     with pytest.raises(NotFound):

@@ -1,4 +1,4 @@
-"""Schemathesis against the OpenAPI document. FANOUT_TEST_EXAMPLES makes it run longer."""
+"""Schemathesis against the OpenAPI document. FANOUT_TEST_EXAMPLES makes it run longer, and try the boundaries too."""
 
 import os
 import subprocess
@@ -10,8 +10,15 @@ from fanout_core.worker.inline import inline_worker
 from tests.watching.support import TOKEN, serving
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-# Random names would only ever meet 404. The first task has ended for good, so its event stream ends.
+# Random names would only ever be refused. The first task has ended for good, so its event stream ends.
 CONFIG = """
+[dictionaries.jobs]
+values = ["scripted"]
+
+[[operations]]
+include-name = ["POST /tasks", "POST /tasks/upload"]
+parameters = { "body.job" = { dictionary = "jobs" } }
+
 [[operations]]
 include-path-regex = "^/tasks/[{]id[}]"
 parameters = { "path.id" = "1" }
@@ -24,18 +31,21 @@ parameters = { "path.name" = "work" }
 
 def test_no_request_gets_a_500_or_an_undocumented_answer(app, job, tmp_path, monkeypatch):
     monkeypatch.setenv("FANOUT_API_TOKEN", TOKEN)
+    job.items(lambda params: [])
     app.limit("work", concurrency=2, rate="10/second")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     task = job.submit([Item("plain", {"log": ["hello"]}), Item("odd", "\0\ud800")])
     with inline_worker(app):
         task.wait(60)
+    examples = os.environ.get("FANOUT_TEST_EXAMPLES")
+    phases = "coverage,fuzzing" if examples else "fuzzing"
     with serving(app) as api:
         run = subprocess.run(
             [
                 Path(sys.executable).with_name("schemathesis"),
                 *("run", f"{api.base_url}/openapi.json", "--header", f"Authorization: Bearer {TOKEN}"),
-                *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--seed", "1", "--request-timeout", "60"),
-                *("--max-examples", os.environ.get("FANOUT_TEST_EXAMPLES", "10"), "--generation-database", "none"),
+                *("--checks", CHECKS, "--phases", phases, "--seed", "1", "--request-timeout", "60"),
+                *("--max-examples", examples or "15", "--generation-database", "none"),
                 *("--suppress-health-check", "all", "--no-color"),
             ],
             cwd=tmp_path,
@@ -45,3 +55,4 @@ def test_no_request_gets_a_500_or_an_undocumented_answer(app, job, tmp_path, mon
         )
     print(run.stdout)
     assert run.returncode == 0, run.stderr
+    assert len(list(app.tasks())) > 1, "no generated task was accepted"

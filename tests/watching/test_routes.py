@@ -62,6 +62,7 @@ def test_errors_name_the_field(app, api):
         ({"items": [{"key": "a", "data": 1}] * 2}, "items", "'a' occurs twice"),
         ({"items": [{"data": "x" * 70_000}]}, "items", "over the limit"),
         ({"items": [{"data": float("nan")}]}, "items", "not JSON"),
+        ({"items": [{"data": 1}] * 200_001}, "items", "at most 200000"),
         ({"params": [1]}, "params", "dictionary"),
         ({"key": "nul\0"}, "key", "NUL"),
         ({"priority": 2**31}, "priority", "less than"),

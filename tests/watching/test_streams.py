@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -10,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from fanout_core import Fanout, Item
+from fanout_core import Fanout, Item, Task
 from fanout_core.store import events as event_store
 from fanout_core.worker.inline import inline_worker
 from tests.support.addresses import reserved_port
@@ -204,6 +205,27 @@ def test_a_download_that_loses_the_database_is_not_passed_off_as_whole(url, job)
                 proxy.refuse()
                 proxy.drop()
         assert api.get("/healthz").status_code == 200
+
+
+def test_an_abandoned_download_stops_reading(api, job, monkeypatch):
+    task = job.submit([1])
+    [record] = task.items()
+    begun, ended, overdue = threading.Event(), threading.Event(), threading.Event()
+
+    def endless(*_):
+        begun.set()
+        try:
+            while not overdue.is_set():
+                yield record
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(Task, "items", endless)
+    with api.stream("GET", f"/tasks/{task.id}/results?format=csv"):
+        assert begun.wait(30)
+    stopped = ended.wait(30)
+    overdue.set()
+    assert stopped
 
 
 def test_a_database_with_no_schema_gives_503_until_it_is_migrated(empty_url):
