@@ -70,6 +70,7 @@ class Exchange:
         self._owner = Owner(host.worker_id, host.process_id, 0)
         self._attached = False
         self._promising: set[str] = set()  # Queues that may have work for this process.
+        self._uncapped: set[str] = set()
         self._ask_at: dict[str, float] = {}
         self._poll_at = 0.0
         self._recheck = False
@@ -137,7 +138,10 @@ class Exchange:
     def _receive(self, news: Claim | str | None) -> None:
         if isinstance(news, Claim):
             self._ended.append(news)
-            self._promising.add(news.queue_name)
+            # A plain success on a queue with no cap makes no work ready, so one that has run dry is not asked again.
+            plain = news.takes_slot and news.task and news.outcome and news.outcome.verdict is Verdict.SUCCEEDED
+            if not (plain and news.queue_name in self._uncapped):
+                self._promising.add(news.queue_name)
         elif news is not None:
             self._promising.update([news] if news else self._queues)
 
@@ -181,6 +185,7 @@ class Exchange:
             self._settled(batch)
         for lane in reply.lanes:
             self._note(lane, now)
+        self.holdings.forget_all_but(self._promising)
 
     def _next_batch(self) -> list[Claim]:
         size = 0
@@ -196,7 +201,8 @@ class Exchange:
         asks = [
             Ask(queue, spares.get(queue, 0), freed[queue])
             for queue in self._queues
-            if freed[queue] or (slots and queue in self._promising and spares.get(queue) != 0)
+            if (freed[queue] and queue not in self._uncapped)
+            or (slots and queue in self._promising and spares.get(queue) != 0)
         ]
         if asks:
             self._queues.rotate(-1 - self._queues.index(asks[0].queue))
@@ -209,9 +215,9 @@ class Exchange:
             self._ask_at[lane.queue] = now + _SOON
         elif lane.due_in is not None:
             self._ask_at[lane.queue] = now + max(lane.due_in, 0.002)
+        (self._uncapped.add if lane.capped is False else self._uncapped.discard)(lane.queue)
         if not lane.more:
             self._promising.discard(lane.queue)
-            self.holdings.forget(lane.queue)
 
     def _settled(self, batch: list[Claim]) -> None:
         del self._ended[: len(batch)]

@@ -86,10 +86,11 @@ class Holdings:
     def learn(self, queue: str, mean_duration: float) -> None:
         self._durations[queue] = (self._durations.get(queue, mean_duration) + mean_duration) / 2
 
-    def forget(self, queue: str) -> None:
-        """The queue has run dry, and its next task may be nothing like its last."""
-        if not any(claim.queue_name == queue for claim in self.held.values()):
-            self._durations.pop(queue, None)
+    def forget_all_but(self, queues: set[str]) -> None:
+        """The other queues have run dry, and their next tasks may be nothing like their last."""
+        for queue in self._durations.keys() - queues:
+            if not any(claim.queue_name == queue for claim in self.held.values()):
+                del self._durations[queue]
 
     def room(self, now: float) -> tuple[int, dict[str, int]]:
         """The free threads and, for each queue whose items are quick, how many more of them to hold."""

@@ -48,6 +48,7 @@ class Lane(NamedTuple):
     more: bool
     due_in: float | None
     isolating: bool | None
+    capped: bool | None
     lease_left: float | None
 
 

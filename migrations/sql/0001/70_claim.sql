@@ -9,6 +9,16 @@ LANGUAGE plpgsql AS $$
 DECLARE
     claim_time timestamptz := clock_timestamp();
 BEGIN
+    -- The control lane is nearly always empty, and this look costs a tenth of the statement below.
+    IF NOT EXISTS (
+        SELECT FROM fanout.queue
+        WHERE queue_name = p_queue AND actor_name = ANY (p_actors) AND state = 'queued' AND due_at IS NULL
+    ) THEN
+        ids := '{}';
+        reserving := false;
+        cut := false;
+        RETURN;
+    END IF;
     WITH best AS (
         SELECT c.* FROM unnest(p_actors) a(name), LATERAL (
             SELECT ctid AS address, priority, rank, deaths FROM fanout.queue
@@ -95,10 +105,12 @@ END $$;
 --   p_spare  if above 0, the queue's items are quick: claim up to this many of them, whatever threads are free
 --   p_freed  how many of the queue's slots the process has just given up
 -- `lease_left` is null if the process must attach again, and `more` says that it was given all it had room for.
+-- `capped` says that the queue has a cap, so that a slot which comes free must be offered again.
 CREATE FUNCTION fanout.claim(
     p_worker bigint, p_process bigint, p_epoch bigint, p_queue text, p_control text[], p_work text[],
     p_slots integer, p_spare integer, p_freed integer,
-    OUT ids uuid[], OUT slots_left integer, OUT more boolean, OUT due_in float8, OUT isolating boolean, OUT lease_left float8
+    OUT ids uuid[], OUT slots_left integer, OUT more boolean, OUT due_in float8, OUT isolating boolean, OUT capped boolean,
+    OUT lease_left float8
 )
 -- Fanout holds these locks for milliseconds. If something else keeps one, waiting backends must not pile up.
 LANGUAGE plpgsql SET lock_timeout = '3s' AS $$
@@ -123,13 +135,14 @@ BEGIN
         RETURN;
     END IF;
 
-    IF p_slots > 0 THEN
+    isolating := false;
+    IF p_slots > 0 AND EXISTS (SELECT FROM fanout.queue WHERE deaths >= 2) THEN
         part := fanout.isolate(p_worker, p_process);
         isolating := part.isolating;
         ids := part.ids;
     END IF;
 
-    IF NOT isolating THEN
+    IF p_slots > 0 AND NOT isolating THEN
         -- Everything that decides the claim is read in later statements: a snapshot predates the lock that it waits for.
         PERFORM fanout.lock_queue(p_queue);
         due_in := fanout.promote_due(p_queue);
@@ -142,7 +155,8 @@ BEGIN
     END IF;
 
     SELECT concurrency INTO cap FROM fanout.allowance WHERE kind = 'queue' AND name = p_queue;
-    IF wanted > 0 AND cap < 'infinity' THEN
+    capped := cap < 'infinity';
+    IF wanted > 0 AND capped THEN
         SELECT count(*), count(*) FILTER (WHERE owner = p_process) INTO busy, mine
         FROM fanout.queue WHERE queue_name = p_queue AND owner IS NOT NULL AND (position < 0) IS NOT TRUE;
         room := cap - busy;
@@ -165,7 +179,7 @@ BEGIN
         ids := (fanout.isolate(p_worker, p_process)).ids;
     END IF;
 
-    IF got < p_freed AND cap < 'infinity'
+    IF got < p_freed AND capped
         AND EXISTS (SELECT FROM fanout.queue WHERE queue_name = p_queue AND state = 'queued' AND due_at IS NULL)
     THEN
         PERFORM pg_notify('fanout_work', p_queue);
@@ -218,7 +232,7 @@ BEGIN
         COMMIT AND CHAIN;
         claimed := claimed || part.ids;
         p_slots := part.slots_left;
-        lanes := lanes || json_build_array(p_queues[n], part.more, part.due_in, part.isolating, part.lease_left);
+        lanes := lanes || json_build_array(p_queues[n], part.more, part.due_in, part.isolating, part.capped, part.lease_left);
     END LOOP;
     IF cardinality(claimed) > 0 THEN
         part := fanout.describe_claims(p_process, claimed);
