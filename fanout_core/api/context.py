@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
 from fanout_core.api.limit import LimitBlock, Limits
@@ -44,15 +44,18 @@ class Context:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._params: Params | None = None
 
     @property
     def task_id(self) -> str:
         return self._runtime.task_id
 
-    @cached_property
+    @property
     def params(self) -> Params:
         """The task's params, in a copy of this run's own."""
-        return self._runtime.params()
+        if self._params is None:  # On Python 3.11, cached_property makes all threads share one lock.
+            self._params = self._runtime.params()
+        return self._params
 
     @property
     def remote(self) -> bool:

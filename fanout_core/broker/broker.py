@@ -20,6 +20,7 @@ from fanout_core.broker.lease import Lease, new_id
 from fanout_core.broker.policy import OPTION, Policy, policy_of
 from fanout_core.broker.results import RowResults
 from fanout_core.broker.session import Session
+from fanout_core.broker.signals import DirectSignals
 from fanout_core.store import messages, schema
 from fanout_core.store.borrowed import Borrowed, CallerConnection
 from fanout_core.store.database import Database, patiently
@@ -34,7 +35,7 @@ from fanout_core.vocabulary.states import Verdict
 _ENQUEUE_BATCH = 1000
 
 
-class FanoutBroker(PostgresBroker):  # type: ignore[misc]
+class FanoutBroker(DirectSignals, PostgresBroker):  # type: ignore[misc]
     """A Dramatiq broker whose queues have caps across all pods, and whose delays live in the database."""
 
     def __init__(self, db: Database, catalog: Catalog, settings: Callable[[], Settings]) -> None:
@@ -47,7 +48,7 @@ class FanoutBroker(PostgresBroker):  # type: ignore[misc]
         defaults = [kind() for kind in middleware.default_middleware if kind is not middleware.Prometheus]
         extras = [middleware.AsyncIO(), Results(backend=RowResults(db)), _Sessions()]
         # Given a pool, the base class connects to nothing. No method that would use it is left.
-        super().__init__(pool=db, results=False, middleware=[*defaults, *extras])
+        PostgresBroker.__init__(self, pool=db, results=False, middleware=[*defaults, *extras])
 
     def declare_queue(self, queue_name: str) -> None:
         """Due times are in the row, so a queue has no twin for delayed messages."""

@@ -18,24 +18,16 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so a database URL.
 )
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run a batch": [batch.demo, batch.run, serving.dev],
-    "Tasks": [
-        tasks.submit,
-        tasks.tasks,
-        tasks.status,
-        tasks.watch,
-        tasks.results,
-        tasks.pause,
-        tasks.resume,
-        tasks.cancel,
-        tasks.retry,
-    ],
-    "Operate": [services.migrate, services.worker, upkeep.sweep, upkeep.doctor, serving.serve],
-}
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        cli.command(rich_help_panel=_panel)(_command)
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        cli.command(rich_help_panel=panel)(command)
+
+
+_add("Run a batch", batch.demo, batch.run, serving.dev)
+_add("Tasks", tasks.submit, tasks.tasks, tasks.status, tasks.watch, tasks.results)
+_add("Steer a task", tasks.pause, tasks.resume, tasks.cancel, tasks.retry)
+_add("Operate", services.migrate, services.worker, upkeep.sweep, upkeep.doctor, serving.serve)
 cli.add_typer(allowances.queues, name="queues", rich_help_panel="Operate")
 cli.add_typer(allowances.limits, name="limits", rich_help_panel="Operate")
 

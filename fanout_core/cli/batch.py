@@ -2,6 +2,7 @@
 
 import importlib
 import shlex
+import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -68,13 +69,15 @@ def run(
 
 def demo() -> None:
     """Make sample PDFs, one of them corrupt, extract them and show the results."""
-    with options.open_app(DEFAULT_APP) as app, tempfile.TemporaryDirectory(prefix="fanout-demo-") as folder:
+    with options.open_app(DEFAULT_APP) as app:
+        prepare_database(app)
+        folder = tempfile.mkdtemp(prefix="fanout-demo-")  # Kept after a Ctrl-C, so that the task can be resumed.
         # The bundled app is loaded by name, like any other.
         importlib.import_module("fanout_workers.samples").write_samples(Path(folder))
         display.say("Extracting sample PDFs. One is corrupt on purpose: it fails, and the rest finish.")
-        prepare_database(app)
         task = app.submit("extract_documents", params={"folder": folder})
         status = _work_on(app, DEFAULT_APP, task, options.DEFAULT_PROCESSES, options.DEFAULT_THREADS, None)
+        shutil.rmtree(folder)
         display.print_first_results(task, status.total or 0)
         display.report_end(task, status)
         if status.state is not TaskState.COMPLETED or status.failed != 1:
