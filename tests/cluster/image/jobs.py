@@ -1,0 +1,39 @@
+"""A user's own jobs. Each run of `record` is written to the table `run`, which outlasts its pod."""
+
+import os
+import socket
+import time
+from contextlib import closing
+
+import psycopg2
+
+from fanout_core import Fanout, Item
+
+app = Fanout()
+app.queue("own", concurrency=12)
+
+
+@app.job("greet", queue="greetings")
+def greet(item, ctx):
+    return f"{os.environ['GREETING']}, {item.key}"
+
+
+@app.job("record", queue="own", backoff=1)
+def record(item, ctx):
+    """Sleep for as long as the table `pace` says."""
+    with closing(psycopg2.connect(os.environ["FANOUT_DATABASE_URL"])) as connection:
+        connection.autocommit = True
+        cursor = connection.cursor()
+        cursor.execute(
+            "INSERT INTO public.run (key, pod, seconds) SELECT %s, %s, seconds FROM public.pace RETURNING id, seconds",
+            (item.key, socket.gethostname()),
+        )
+        run, seconds = cursor.fetchone()
+        time.sleep(seconds)
+        cursor.execute("UPDATE public.run SET ended = clock_timestamp() WHERE id = %s", (run,))
+
+
+@greet.items
+@record.items
+def count(params):
+    return (Item(str(number), number) for number in range(params["count"]))

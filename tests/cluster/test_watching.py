@@ -1,0 +1,129 @@
+"""Real Prometheus on the pods, and the real HPA on the demand gauge."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.cluster.namespace import RELEASE, WORKERS, until
+from tests.support.fleet import ROOT
+
+pytestmark = pytest.mark.timeout(900)
+CHART = ROOT / "helm/fanout"
+
+
+@contextmanager
+def background(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def scrape_config(cluster, proxy):
+    """Finds pods by their annotations, and reaches them through the API server, as any cluster allows."""
+    note = "__meta_kubernetes_pod_annotation_prometheus_io_"
+    pod = "__meta_kubernetes_pod_name"
+    return {
+        "job_name": "pods",
+        "kubernetes_sd_configs": [
+            {"role": "pod", "api_server": f"http://{proxy}", "namespaces": {"names": [cluster.name]}}
+        ],
+        "relabel_configs": [
+            {"source_labels": [f"{note}scrape"], "regex": "true", "action": "keep"},
+            {
+                "source_labels": [pod, f"{note}port", f"{note}path"],
+                "regex": "(.+);(.+);(.+)",
+                "replacement": f"/api/v1/namespaces/{cluster.name}/pods/$1:$2/proxy$3",
+                "target_label": "__metrics_path__",
+            },
+            {"source_labels": [pod], "target_label": "instance"},
+            {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
+            {"replacement": proxy, "target_label": "__address__"},
+        ],
+    }
+
+
+@pytest.fixture
+def prometheus(cluster, tmp_path):
+    """An HTTP client of a Prometheus that scrapes the namespace and evaluates the alerts."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    pods_only = f"--accept-paths=^/api/v1/namespaces/{cluster.name}/pods"
+    with background(cluster.kubectl_command("proxy", "--port=0", pods_only), stdout=subprocess.PIPE) as proxy:
+        config = {
+            "global": {"scrape_interval": "5s", "evaluation_interval": "5s"},
+            "rule_files": [str(CHART / "rules/alerts.yaml")],
+            "scrape_configs": [scrape_config(cluster, proxy.stdout.readline().split()[-1].decode())],
+        }
+        (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+        with (
+            background(["prometheus", f"--web.listen-address={address}", "--log.level=warn"], cwd=tmp_path),
+            httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False) as client,
+        ):
+            yield client
+
+
+def test_every_panel_has_data_under_load(cluster, image, prometheus):
+    cluster.deploy(image, {"workers": {"processes": 1, "replicas": 2}, "api": {"replicas": 2}})
+    cluster.submit("synthetic", count=20_000, seconds=0.5, fail_rate=0.05)
+
+    def numbers(expression):
+        variables = {"$namespace": cluster.name, "$queue": ".*", "$__rate_interval": "1m", "$__range": "1h"}
+        expression = re.sub(r"\$\w+", lambda found: variables[found[0]], expression)
+        found = prometheus.get("/query", params={"query": expression}).raise_for_status().json()["data"]["result"]
+        return [float(series["value"][1]) for series in found if series["value"][1] != "NaN"]
+
+    panels = [panel for file in CHART.glob("dashboards/*.json") for panel in json.loads(file.read_text())["panels"]]
+    queries = [(panel["title"], target["expr"]) for panel in panels for target in panel.get("targets", [])]
+    assert len(queries) > 30
+    until(lambda: numbers("sum(up)") == [4])
+    with suppress(AssertionError):
+        until(lambda: all(numbers(expression) for _, expression in queries))
+    assert [title for title, expression in queries if not numbers(expression)] == []
+
+    first = {title: numbers(expression) for title, expression in reversed(queries)}
+    assert first["Workers"] == [2], "two API replicas count each worker once"
+    assert 0 < first["Items left"][0] < 20_000 and first["Items per second"][0] > 0
+    [group] = prometheus.get("/rules").json()["data"]["groups"]
+    assert {rule["health"] for rule in group["rules"]} == {"ok"}
+    assert [rule["name"] for rule in group["rules"] if rule["state"] == "firing"] == []
+
+
+def test_the_hpa_follows_demand_up_to_the_cap_and_down(cluster, image):
+    folder = os.environ.get("FANOUT_TEST_METRICS_DIR")
+    if not folder and "external.metrics.k8s.io" not in cluster.kubectl("api-versions"):
+        pytest.skip("the cluster has no adapter for external metrics")
+    autoscaling = {"mode": "hpa", "maxReplicas": 6, "behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}}
+    values = {"workers": {"processes": 1, "threads": 8, "autoscaling": autoscaling}, "caps": {"synthetic": 24}}
+    cluster.deploy(image, values)
+
+    def replicas():
+        """First hands the gauge to an adapter that serves files, if the cluster's is one."""
+        if folder:
+            path = f"/api/v1/namespaces/{cluster.name}/services/{RELEASE}-api:http/proxy/metrics"
+            families = text_string_to_metric_families(cluster.kubectl("get", "--raw", path))
+            [gauge] = (family for family in families if family.name == "fanout_queue_demand")
+            (draft := Path(folder, "draft")).write_text(str(int(sum(sample.value for sample in gauge.samples))))
+            draft.replace(Path(folder, gauge.name))
+        return cluster.replicas()
+
+    assert replicas() == 1
+    task = cluster.submit("synthetic", count=20_000, seconds=1)
+    until(lambda: replicas() == 3)
+    cluster.rolled_out(WORKERS)
+    until(lambda: cluster.value("SELECT count(*) FROM fanout.queue WHERE owner IS NOT NULL") == 24)
+    cluster.deploy(image, values | {"sweeper": {"keepDays": 30}}, verb="upgrade")
+    assert cluster.get(WORKERS)["status"]["readyReplicas"] == replicas() == 3, "the cap of 24 needs three pods"
+
+    cluster.fanout("cancel", task)
+    until(lambda: replicas() == 1)
