@@ -6,6 +6,8 @@ from fanout_core.vocabulary.values import ItemRecord
 
 _PAGE_BYTES = 4 * 1024 * 1024  # A page ends with the item that passes this, so large results keep memory flat.
 
+# Until a new task's rows are analyzed, the planner expects few, and would sort all the rest for every page.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
 _RUNNING = "ARRAY(SELECT position FROM fanout.queue WHERE owner IS NOT NULL AND task_id = %(task)s)"
 _FILTERS = {
     None: "true",
@@ -20,7 +22,7 @@ _FILTERS = {
 def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, limit: int) -> list[ItemRecord]:
     """Up to `limit` items past position `after`, in order. Only an empty page means that there are no more."""
     rows = db.rows(
-        f"""SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
+        f"""{_BY_INDEX} SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
                 CASE WHEN running THEN retries + 1 ELSE attempts END, position
             FROM (
                 SELECT *, state = 'pending' AND position = ANY ({_RUNNING}) AS running,
