@@ -2,11 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from statistics import median
 
 from tests.chaos import checks
-from tests.chaos.app import CAPS, CONCURRENCY
+from tests.chaos.app import CAPS, CONCURRENCY, PER_SECOND
 from tests.chaos.evidence import grouped
 
 SHOWN = 5  # Violations of each check.
@@ -19,6 +19,9 @@ def report(e, violations):
 def peaks(e):
     """The most handlers seen at once under each cap and limit, with how many it allows."""
     spans = {name: (checks.run_spans(e, name), cap) for name, cap in CAPS.items() if cap}
+    for name, rate in PER_SECOND.items():
+        entries = [run.entered for run in e.runs.values() if run.limit == name]
+        spans[f"{name} (in any second)"] = ([(at, at + 1) for at in entries], rate)
     spans |= {name: (checks.limit_spans(e, name), most) for name, most in CONCURRENCY.items()}
     return {name: (max(checks.levels(each), default=[0])[0], most) for name, (each, most) in spans.items()}
 
@@ -52,10 +55,10 @@ def _summary(e):
 
 
 def _fault_table(e):
-    repeats = Counter(cause.name for run in e.lost_runs if (cause := e.cause_of_loss(run.token)))
-    requeued = {}
+    repeats, requeued = Counter(), {}
     for run in e.lost_runs:
         if cause := e.cause_of_loss(run.token):
+            repeats[cause.name] += 1
             requeued[id(cause)] = max(requeued.get(id(cause), 0), e.releases[run.token].at - cause.began)
     yield "| Fault | Landed | Repeated runs | Back in the queue, s | Claiming again, s |"
     yield "|---|--:|--:|--:|--:|"
@@ -70,7 +73,7 @@ def _fault_table(e):
 
 def _claim_times(e):
     """When claims were made: by anyone, by each worker, and by each process."""
-    times = grouped((), None)
+    times = defaultdict(list)
     for claim in e.claims.values():
         for victim in {(None, None), (claim.worker, None), (claim.worker, e.pids.get(claim.process))}:
             times[victim].append(claim.at)

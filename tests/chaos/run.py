@@ -34,7 +34,7 @@ class Options:
     lease: float = 4
     grace: float = 2
     pods: tuple = (2, 2, 1, 1)
-    gap: float = 1.2
+    gap: float = 1.0
 
 
 class Sampler(threading.Thread):
