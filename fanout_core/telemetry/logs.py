@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from fanout_core.vocabulary.encoding import storable
 from fanout_core.vocabulary.settings import Settings
 
 
@@ -19,7 +20,7 @@ class Subject(Protocol):
 # What the current thread is running. Its fields are built only when a line is logged, which most items never cause.
 subject: ContextVar[Subject | None] = ContextVar("fanout_log_subject", default=None)
 
-_TRACEBACK_CHARACTERS = 20_000  # An exception's text can be a whole document.
+_TRACEBACK_BYTES = 20_000  # An exception's text can be a whole document, or not be valid UTF-8.
 
 # At INFO these log each request, migration step or thread start.
 _CHATTY = ("alembic", "httpx", "httpcore", "dramatiq.middleware.asyncio", "dramatiq.worker.Worker")
@@ -48,9 +49,7 @@ def configure(settings: Settings) -> None:
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
         structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable),
-        # Never a renderer that shows local variables, which may hold keys.
-        structlog.processors.format_exc_info,
-        _shorten_traceback,
+        *_TRACEBACKS,
     ]
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
@@ -78,17 +77,21 @@ def default_to_stdlib() -> None:
     if not structlog.is_configured():
         renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
         structlog.configure(
-            processors=[structlog.stdlib.filter_by_level, _add_subject, renderer],
+            processors=[structlog.stdlib.filter_by_level, _add_subject, *_TRACEBACKS, renderer],
             logger_factory=structlog.stdlib.LoggerFactory(),
         )
 
 
 def _shorten_traceback(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    if len(event.get("exception", "")) > _TRACEBACK_CHARACTERS:
-        event["exception"] = event["exception"][:_TRACEBACK_CHARACTERS] + "..."
+    if isinstance(event.get("exception"), str):
+        event["exception"] = storable(event["exception"], _TRACEBACK_BYTES)
     return event
 
 
 def _add_subject(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     running = subject.get()
     return event if running is None else {**running.log_fields(), **event}
+
+
+# Never a renderer that shows local variables, which may hold keys.
+_TRACEBACKS: list[Processor] = [structlog.processors.format_exc_info, _shorten_traceback]

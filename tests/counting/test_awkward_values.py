@@ -56,7 +56,7 @@ FAILS = {
 }
 
 
-def test_awkward_results_and_errors_affect_only_their_item(app):
+def test_awkward_results_and_errors_affect_only_their_item(app, caplog):
     @app.job("awkward", retries=1, backoff=0, permanent=(Invalid,))
     def awkward(item, ctx):
         return FAILS[item.key][0]() if item.key in FAILS else RETURNS.get(item.key, "fine")
@@ -72,6 +72,7 @@ def test_awkward_results_and_errors_affect_only_their_item(app):
         assert (key, records[key].state, records[key].attempts) == (key, "failed", attempts)
         assert text in records[key].error
         assert len(records[key].error.encode()) <= 7000
+    assert max(len(line.encode()) for line in caplog.messages) < 30_000
 
 
 def test_a_row_that_the_database_refuses_does_not_fail_its_neighbours(app, url):
