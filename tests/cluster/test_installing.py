@@ -6,7 +6,7 @@ import secrets
 
 import pytest
 
-from tests.cluster.namespace import PATIENCE, RELEASE, WORKERS, completed
+from tests.cluster.namespace import PATIENCE, RELEASE, WORKERS, completed, until
 from tests.support.fleet import ROOT
 
 pytestmark = pytest.mark.timeout(900)
@@ -118,3 +118,21 @@ def test_an_image_with_a_users_own_jobs(cluster, jobs_image):
     cluster.helm("test", RELEASE)
     results = [json.loads(line)["result"] for line in cluster.fanout("results", 1).splitlines()]
     assert results == ["Hello, 0", "Hello, 1"]
+
+
+def test_a_restored_backup_carries_on_with_its_open_task(cluster, image):
+    cluster.deploy(image)
+    task = cluster.submit("synthetic", count=200, seconds=1)
+    until(lambda: cluster.task(task)["succeeded"])
+    inside = ["exec", cluster.database_pod, "--"]
+    cluster.kubectl(*inside, "pg_dump", "-U", "fanout", "-Fc", "-n", "fanout", "--file=/tmp/dump")
+
+    everything = ["scale", "deployment", f"--selector=app.kubernetes.io/instance={RELEASE}"]
+    cluster.kubectl(*everything, "--replicas=0")
+    until(lambda: not cluster.pods("workers") and not cluster.pods("api"))
+    cluster.execute("DROP SCHEMA fanout CASCADE")
+    cluster.kubectl(*inside, "pg_restore", "-U", "fanout", "-d", "fanout", "--single-transaction", "/tmp/dump")
+    assert cluster.task(task)["state"] == "processing"
+    cluster.kubectl(*everything, "--replicas=1")
+    until(lambda: cluster.task(task)["state"] != "processing")
+    assert cluster.task(task) == completed(200)

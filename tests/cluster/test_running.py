@@ -14,13 +14,10 @@ WINDOW = 20  # Seconds. Items end in waves a second apart, so a rate over this l
 RUN_LOG = """
     CREATE TABLE public.pace AS SELECT 5.0::float8 AS seconds;
     CREATE TABLE public.run (
-        id serial, key text, pod text, seconds float8, began timestamptz DEFAULT clock_timestamp(), ended timestamptz
+        id serial, key text, pod text, seconds float8,
+        began timestamptz DEFAULT now(), seen timestamptz DEFAULT now(), ended boolean DEFAULT false
     )"""
-# A run that was killed wrote no end, and cannot have lasted longer than its sleep.
-PEAK = """
-    SELECT max((SELECT count(*) FROM public.run other WHERE other.began <= run.began
-                AND run.began < coalesce(other.ended, other.began + other.seconds * interval '1 second')))
-    FROM public.run"""
+PEAK = "SELECT max((SELECT count(*) FROM public.run b WHERE a.began BETWEEN b.began AND b.seen)) FROM public.run a"
 
 
 def test_a_task_is_exact_through_scaling_a_restart_and_a_forced_delete(cluster, jobs_image):
@@ -56,8 +53,8 @@ def test_a_task_is_exact_through_scaling_a_restart_and_a_forced_delete(cluster, 
     assert cluster.rows("SELECT state, attempts, count(*) FROM fanout.item GROUP BY 1, 2") == [
         {"state": "succeeded", "attempts": 1, "count": 1000}
     ]
-    assert cluster.value("SELECT count(DISTINCT key) FROM public.run WHERE ended IS NOT NULL") == 1000
-    assert cluster.rows("SELECT DISTINCT pod FROM public.run WHERE ended IS NULL") == [{"pod": victim}]
+    assert cluster.value("SELECT count(DISTINCT key) FROM public.run WHERE ended") == 1000
+    assert cluster.rows("SELECT DISTINCT pod FROM public.run WHERE NOT ended") == [{"pod": victim}]
     assert cluster.value(PEAK) == CAP
 
 

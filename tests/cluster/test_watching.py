@@ -74,7 +74,15 @@ def prometheus(cluster, tmp_path):
 
 
 def test_every_panel_has_data_under_load(cluster, image, prometheus):
-    cluster.deploy(image, {"workers": {"processes": 1, "replicas": 2}, "api": {"replicas": 2}})
+    cluster.kubectl("create", "configmap", "documents", "--from-literal=a.txt=text")
+    workers = {
+        "processes": 1,
+        "replicas": 2,
+        "volumes": [{"name": "documents", "configMap": {"name": "documents"}}],
+        "volumeMounts": [{"name": "documents", "mountPath": "/documents"}],
+    }
+    cluster.deploy(image, {"workers": workers, "api": {"replicas": 2}})
+    cluster.submit("extract_documents", folder=".")  # It takes a limit, which the other job does not.
     cluster.submit("synthetic", count=20_000, seconds=0.5, fail_rate=0.05)
 
     def numbers(expression):

@@ -20,7 +20,7 @@ def greet(item, ctx):
 
 @app.job("record", queue="own", backoff=1)
 def record(item, ctx):
-    """Sleep for as long as the table `pace` says."""
+    """Sleep for as long as the table `pace` says, leaving signs of life, since a run that is killed writes no end."""
     with closing(psycopg2.connect(os.environ["FANOUT_DATABASE_URL"])) as connection:
         connection.autocommit = True
         cursor = connection.cursor()
@@ -29,8 +29,11 @@ def record(item, ctx):
             (item.key, socket.gethostname()),
         )
         run, seconds = cursor.fetchone()
-        time.sleep(seconds)
-        cursor.execute("UPDATE public.run SET ended = clock_timestamp() WHERE id = %s", (run,))
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            time.sleep(0.25)
+            cursor.execute("UPDATE public.run SET seen = now() WHERE id = %s", (run,))
+        cursor.execute("UPDATE public.run SET seen = now(), ended = true WHERE id = %s", (run,))
 
 
 @greet.items
