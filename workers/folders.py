@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fanout_core.vocabulary.errors import PermanentError
+from fanout_core.vocabulary.paths import home_expanded
 
 from .parsing import SUFFIXES
 
@@ -20,7 +21,7 @@ _SKIPPED_NAMES = ("lost+found", "__MACOSX", "$RECYCLE.BIN", "System Volume Infor
 
 def locate(given: str, root: Path | None) -> Path:
     """The absolute form of a path that exists and, once links are followed, lies under `root` if there is one."""
-    path = root / given if root else Path(given).absolute()
+    path = root / given if root else home_expanded(given).absolute()
     try:
         # Checked before existence, so that the error tells nothing of what is outside the root.
         _require_inside(Path(os.path.realpath(path)), root, given)

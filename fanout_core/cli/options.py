@@ -11,6 +11,7 @@ import typer
 from fanout_core import files
 from fanout_core.api import Fanout
 from fanout_core.telemetry import logs
+from fanout_core.vocabulary.paths import home_expanded
 from fanout_core.vocabulary.settings import load_settings
 from fanout_core.vocabulary.values import Item
 from fanout_core.worker.loading import load_app
@@ -24,7 +25,14 @@ TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Processes = Annotated[int, typer.Option(min=1, max=1024, help="Worker processes.")]
 Threads = Annotated[int, typer.Option(min=1, max=1024, help="Items that each process runs at once.")]
-Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results here: .jsonl, .csv or .xlsx.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        callback=lambda path: path and home_expanded(str(path)),
+        help="Write the results here: .jsonl, .csv or .xlsx.",
+    ),
+]
 Params = Annotated[
     list[str] | None, typer.Option("--param", metavar="K=V", help="K=V is a string and K:=V is JSON. Repeatable.")
 ]

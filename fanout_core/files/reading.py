@@ -15,6 +15,7 @@ from fanout_core.files.text import BadRow, Line, Row, decode, quoted, read_lines
 from fanout_core.files.xlsx_input import read_xlsx
 from fanout_core.vocabulary.encoding import DATA_LIMIT, check_key, encode
 from fanout_core.vocabulary.errors import InvalidInput
+from fanout_core.vocabulary.paths import home_expanded
 from fanout_core.vocabulary.values import Item
 
 INPUT_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "lines")
@@ -82,7 +83,7 @@ def read_items(
 def _open(source: Path | str | IO[bytes], stack: ExitStack) -> IO[bytes]:
     if not isinstance(source, Path | str):
         return source
-    return sys.stdin.buffer if str(source) == "-" else stack.enter_context(Path(source).open("rb"))
+    return sys.stdin.buffer if str(source) == "-" else stack.enter_context(home_expanded(str(source)).open("rb"))
 
 
 def _named_format(format: str | None, ending: str) -> str | None:
