@@ -17,7 +17,7 @@ from fanout_core.vocabulary.errors import FanoutError, Misuse
 
 _POLL = 0.5  # Seconds between asks while waiting, in case a notification was missed.
 _TICK = 0.1  # Seconds between looks for a cancel or a drain, which need no statement.
-_STALE_REPLY = 1.0  # A grant that took this long to arrive has missed its place in the rate, and is asked for again.
+STALE_GRANT = 1.0  # A grant that is this many seconds late has missed its place in the rate, and is asked for again.
 _SHUT_PATIENCE = 5.0  # Seconds. Past this the database is away, and nobody is being granted anything.
 
 log = structlog.get_logger(__name__)
@@ -143,7 +143,7 @@ class Limiter:
                 line.shut_until = 0.0
                 self._changed.notify_all()
             # A 429 that arrived during the trade outranks its grants.
-            usable = now - sent_at < _STALE_REPLY and line.shut_until <= now
+            usable = now - sent_at < STALE_GRANT and line.shut_until <= now
             for ticket in (ticket for ticket in tickets if not ticket.start.done()):
                 ticket.asked = True
                 if ticket.number not in standing:

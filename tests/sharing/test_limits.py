@@ -6,9 +6,12 @@ from itertools import pairwise
 import pytest
 
 from fanout_core import RetryLater
+from fanout_core.actors import permit
 from fanout_core.api import operating
+from fanout_core.broker.limiter import STALE_GRANT
 from fanout_core.store import slots
 from tests.sharing.watching import heaviest_window, limit, outcome, wait_for_line
+from tests.support.postgres import query
 from tests.support.waiting import wait_until
 
 
@@ -170,9 +173,8 @@ def test_a_refusal_shuts_the_limit_until_an_operator_resets_it(app, start, error
 
     start()
     refused = ask.submit(["refused"])
-    wait_until(lambda: next(refused.items()).attempts == 1 and limit(app).shut_for)
+    wait_until(lambda: [item.attempts for item in refused.items("pending")] == [1])
     assert shut_for - 60 < limit(app).shut_for <= shut_for
-    assert next(refused.items()).state == "pending"
     other = ask.submit(["fine"])
     wait_for_line(app, running=0, waiting=1)
     operating.reset_limit(app, "api")
@@ -238,3 +240,19 @@ def test_a_run_that_ends_inside_a_limit_leaves_nothing_behind(app, start):
     wait_for_line(app, running=0, waiting=0)
     for generator in kept:
         generator.close()
+
+
+def test_a_run_that_sleeps_through_its_turn_asks_for_another(app, url, start, monkeypatch):
+    app.limit("api", rate="100/minute")
+    delays, seconds_until = iter([STALE_GRANT + 0.1]), permit._seconds_until
+    monkeypatch.setattr(permit, "_seconds_until", lambda turn: seconds_until(turn) + next(delays, 0))
+
+    @app.job("ask")
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            return query(url, "SELECT count(*) FROM fanout.spend")[0][0]
+
+    start()
+    task = ask.submit([0])
+    task.wait(30)
+    assert [item.result for item in task.items()] == [2]

@@ -41,7 +41,7 @@ def test_reasons_from_submission_to_the_end(url, app, job):
 
     actors.install(app)
     worker = HandWorker(app)
-    for gone, back in [("draining = true", "draining = false"), ("expires_at = now()", "expires_at = 'infinity'")]:
+    for gone, back in [("draining = true", "draining = false"), ("expires_at = now()", "expires_at = '9999-1-1'")]:
         query(url, f"UPDATE fanout.worker SET {gone}")
         assert why(task)[0] == "no_worker"
         query(url, f"UPDATE fanout.worker SET {back}")

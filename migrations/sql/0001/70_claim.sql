@@ -10,9 +10,12 @@ DECLARE
     claim_time timestamptz := clock_timestamp();
 BEGIN
     -- The control lane is nearly always empty, and this look costs a tenth of the statement below.
+    -- `actor_name = ANY (...)` was rejected: before Postgres 17 it can become a filter over the whole backlog.
     IF NOT EXISTS (
-        SELECT FROM fanout.queue
-        WHERE queue_name = p_queue AND actor_name = ANY (p_actors) AND state = 'queued' AND due_at IS NULL
+        SELECT FROM unnest(p_actors) a(name), LATERAL (
+            SELECT FROM fanout.queue
+            WHERE queue_name = p_queue AND actor_name = a.name AND state = 'queued' AND due_at IS NULL LIMIT 1
+        ) ready
     ) THEN
         ids := '{}';
         reserving := false;
