@@ -19,6 +19,7 @@ from psycopg2.extensions import parse_dsn
 
 import fanout_core
 from fanout_core.embedded import PostgresServer, bundled_binaries, embedded_database, exists
+from fanout_core.embedded.account import Account
 from fanout_core.embedded.binaries import copy_bundled_binaries
 from fanout_core.vocabulary.errors import FanoutError
 from tests.support.postgres import accepts_connections, query
@@ -307,3 +308,9 @@ def test_the_server_class_applies_settings_and_names_a_bad_one(folder):
         assert query(server.url, "SHOW work_mem") == [("7MB",)]
     with pytest.raises(FanoutError, match="no_such_setting"):
         PostgresServer(folder / "postgres", settings={"no_such_setting": 1}).start()
+
+
+def test_a_user_with_no_name_is_told_what_to_do(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1_987_654_321)
+    with pytest.raises(FanoutError, match=r"uid 1987654321, which has no name.*FANOUT_DATABASE_URL"):
+        Account.for_initdb()

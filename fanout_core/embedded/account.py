@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from fanout_core.vocabulary.errors import FanoutError
+
 # No distribution gives this id to an account, so no other program can signal the server or look into it.
 # It is below 65,536, which is as many ids as a rootless container has.
 _SERVER_UID = 60999
@@ -31,7 +33,16 @@ class Account:
     @classmethod
     def for_initdb(cls) -> "Account":
         """The account that creates the cluster: initdb, unlike the server, insists on one that has a name."""
-        return cls(pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None)
+        if (uid := os.geteuid()) == 0:
+            return cls(pwd.getpwnam("nobody").pw_uid)
+        try:
+            pwd.getpwuid(uid)
+        except KeyError:
+            raise FanoutError(
+                f"Postgres cannot create the embedded database as uid {uid}, which has no name in /etc/passwd: "
+                "run as a user who has one, or set FANOUT_DATABASE_URL"
+            ) from None
+        return cls(None)
 
     def take(self, folder: Path) -> None:
         """Make this account the owner of a folder that Fanout created, and of all in it."""
