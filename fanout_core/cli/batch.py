@@ -16,7 +16,14 @@ from fanout_core.api.submitting import unknown_job
 from fanout_core.cli import display, options
 from fanout_core.cli.local import local_workers, prepare_database
 from fanout_core.cli.progress import follow
-from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, UnknownJob
+from fanout_core.vocabulary.errors import (
+    Conflict,
+    DatabaseUnavailable,
+    FanoutError,
+    InvalidInput,
+    PermanentError,
+    UnknownJob,
+)
 from fanout_core.vocabulary.settings import DEFAULT_APP
 from fanout_core.vocabulary.states import TaskState
 from fanout_core.vocabulary.values import TaskStatus
@@ -72,8 +79,7 @@ def demo() -> None:
     with options.open_app(DEFAULT_APP) as app:
         prepare_database(app)
         folder = tempfile.mkdtemp(prefix="fanout-demo-")  # Kept after a Ctrl-C, so that the task can be resumed.
-        # The bundled app is loaded by name, like any other.
-        importlib.import_module("fanout_workers.samples").write_samples(Path(folder))
+        _write_samples(Path(folder))
         display.say("Extracting sample PDFs. One is corrupt on purpose: it fails, and the rest finish.")
         task = app.submit("extract_documents", params={"folder": folder})
         status = _work_on(app, DEFAULT_APP, task, options.DEFAULT_PROCESSES, options.DEFAULT_THREADS, None)
@@ -83,6 +89,15 @@ def demo() -> None:
         if status.state is not TaskState.COMPLETED or status.failed != 1:
             raise FanoutError("the demo expected exactly one failure, its corrupt file")
         display.say("Next, your own: fanout run extract_documents --param folder=DIR --out results.jsonl")
+
+
+def _write_samples(folder: Path) -> None:
+    try:
+        # The bundled app is loaded by name, like any other.
+        importlib.import_module("fanout_workers.samples").write_samples(folder)
+    except PermanentError as error:  # Its way of saying that an extra is missing.
+        shutil.rmtree(folder)
+        raise FanoutError(str(error)) from None
 
 
 def _check_job(app: Fanout, name: str) -> None:
