@@ -102,7 +102,7 @@ def _write_samples(folder: Path) -> None:
 
 def _check_job(app: Fanout, name: str) -> None:
     if name not in app.jobs:
-        raise UnknownJob(unknown_job(name, app.jobs))
+        raise UnknownJob(f"{unknown_job(name, app.jobs)} (--app names another app)")
 
 
 def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, out: Path | None) -> TaskStatus:

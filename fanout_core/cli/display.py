@@ -72,6 +72,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def counts(status: TaskStatus) -> str:
     if status.total is None:
         return "items not listed yet"
+    if not status.total:
+        return "no items"
     cancelled = f", {status.cancelled:,} cancelled" if status.cancelled else ""
     return f"{status.succeeded:,} of {status.total:,} succeeded, {status.failed:,} failed{cancelled}"
 

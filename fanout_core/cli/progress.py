@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.progress import BarColumn, Progress, TextColumn
 
 from fanout_core.api import Task
-from fanout_core.cli.display import plain, say, stderr
+from fanout_core.cli.display import counts, plain, say, stderr
 from fanout_core.vocabulary.errors import DatabaseUnavailable
 from fanout_core.vocabulary.values import TaskStatus, Waiting
 
@@ -65,8 +65,8 @@ def _stalled(task: Task) -> Waiting | None:
 
 
 def _describe(status: TaskStatus, rate: float) -> str:
-    if status.total is None:
-        return f"{status.state}, items not listed yet"
+    if not status.total:
+        return f"{status.state}, {counts(status)}"
     parts = [f"{status.settled:,}/{status.total:,} done", f"{status.failed:,} failed"]
     if rate > 0:
         parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min")

@@ -72,5 +72,12 @@ class SchemaTooNew(SchemaError):
     """The schema needs newer code, so waiting will not help."""
 
 
+class MissingParam(PermanentError, KeyError):
+    """A task's params never change, so a run that needs one that is absent is not retried."""
+
+    def __str__(self) -> str:
+        return f"the task has no param {self.args[0]!r}"
+
+
 class Misuse(InvalidInput, PermanentError):
     """A handler or listing asked for something that can never work, so its run is not retried."""

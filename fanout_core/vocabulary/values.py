@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fanout_core.vocabulary.encoding import dumps
+from fanout_core.vocabulary.errors import MissingParam
 from fanout_core.vocabulary.states import ItemState, TaskState
 
 
@@ -25,6 +26,9 @@ class Params(dict[str, Any]):
     """A task's params. `remote` is true if the task came through the HTTP API."""
 
     remote: bool = False
+
+    def __missing__(self, name: str) -> Any:
+        raise MissingParam(name)
 
 
 @dataclass(frozen=True)

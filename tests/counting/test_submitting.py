@@ -178,6 +178,15 @@ def test_a_repeated_key_in_a_listing_fails_the_task_at_once(app, echo):
     assert (status.state, status.error, listings) == ("failed", "the key 'a' occurs twice in this task", [1])
 
 
+def test_a_param_that_was_not_given_fails_at_once_and_is_named(app):
+    job = app.job("needy", backoff=600)(lambda item, ctx: ctx.params["question"])
+    job.items(lambda params: params["folder"])
+    with inline_worker(app):
+        assert job.submit().wait(60).error == "the task has no param 'folder'"
+        (task := job.submit([1])).wait(60)
+    assert [(item.error, item.attempts) for item in task.items()] == [("the task has no param 'question'", 1)]
+
+
 def test_a_listing_may_be_async(app, echo):
     @echo.items
     async def listing(params):
