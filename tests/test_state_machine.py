@@ -126,7 +126,10 @@ class Store(RuleBasedStateMachine):
         job = "summed" if has_finish else "bare"
         task = self.app.submit(job, None if size is None else range(size), max_failed=max_failed)
         items = [model.Item() for _ in range(size or 0)]
-        self.tasks[int(task.id)] = model.Task(items, size is not None, max_failed, has_finish)
+        self.tasks[int(task.id)] = modelled = model.Task(items, size is not None, max_failed, has_finish)
+        if 0 < len(items) <= model.BATCH:
+            del modelled.messages[MANAGER]
+            modelled.dispatch()
 
     @rule(process=processes, slots=st.integers(1, 5))
     def claim(self, process, slots):
@@ -301,9 +304,9 @@ class Store(RuleBasedStateMachine):
 
 
 def shrink_batches(db):
-    for name in ("fanout.dispatch_batch", "fanout.clear_task"):
+    for name in ("fanout.create_task", "fanout.dispatch_batch", "fanout.clear_task"):
         [(source,)] = db.rows("SELECT pg_get_functiondef(%(name)s::regproc)", {"name": name})
-        source, found = re.subn(r"(?<=t\.next_position \+ )\d+", str(model.BATCH), source)
+        source, found = re.subn(r"(t\.next_position \+|BETWEEN 1 AND) \d+", rf"\1 {model.BATCH}", source)
         assert found == 1, f"the size of a batch is no longer where this test looks for it in {name}"
         db.rows(source)
 

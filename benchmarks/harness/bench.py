@@ -13,7 +13,7 @@ from benchmarks.harness.systems import SYSTEMS
 
 PROCESSES = 2
 # Enough to open every pooled connection and to prepare every statement.
-WARM_UP_ITEMS = 100
+WARM_UP_ITEMS = 200
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from fanout_core.vocabulary.states import Verdict
 
 _POLL = 1.0  # Seconds between looks at every queue, in case a notification was missed.
 _SOON = 0.1  # Seconds between tries while waiting for a lease, or for neighbours to leave a suspect alone.
+_AGAIN = 0.02  # Seconds until a second look. A small task is not announced if it is submitted behind waiting messages.
 _BATCH_BYTES = 8 * 1024 * 1024  # Keeps a set of large results within the statement's deadline.
 _LOG_BACKLOG = 10_000  # A task keeps no more events than this anyway.
 _LOG_BATCH = 500
@@ -144,6 +145,11 @@ class Exchange:
                 self._promising.add(news.queue_name)
         elif news is not None:
             self._promising.update([news] if news else self._queues)
+            if news in self._queues:
+                self._ask_by(news, time.monotonic() + _AGAIN)
+
+    def _ask_by(self, queue: str, moment: float) -> None:
+        self._ask_at[queue] = min(self._ask_at.get(queue, math.inf), moment)
 
     def _round(self) -> None:
         if not self._attached:
@@ -158,6 +164,7 @@ class Exchange:
             self._mark_cancelled()
 
         batch = self._next_batch()
+        self.holdings.learn(batch)
         slots, spares = self.holdings.room(time.monotonic())
         asks = self._asks(batch, slots, spares) if self._attached else []
         if not (batch or asks):
@@ -212,9 +219,11 @@ class Exchange:
         if lane.lease_left is None:
             self._attached = False
         elif lane.isolating or lane.lease_left <= 0:
-            self._ask_at[lane.queue] = now + _SOON
+            self._ask_by(lane.queue, now + _SOON)
         elif lane.due_in is not None:
-            self._ask_at[lane.queue] = now + max(lane.due_in, 0.002)
+            self._ask_by(lane.queue, now + max(lane.due_in, 0.002))
+        if lane.drained:
+            self._ask_by(lane.queue, now + _AGAIN)
         (self._uncapped.add if lane.capped is False else self._uncapped.discard)(lane.queue)
         if not lane.more:
             self._promising.discard(lane.queue)
@@ -223,8 +232,7 @@ class Exchange:
         del self._ended[: len(batch)]
         for claim in batch:
             self.holdings.remove(claim)
-        for queue, mean_duration in measuring.record(self._host.tally, batch).items():
-            self.holdings.learn(queue, mean_duration)
+        measuring.record(self._host.tally, batch)
 
     def _settle_one_by_one(self, outcomes: list[Outcome]) -> None:
         """The database refused a set. Find the outcome at fault, so that its neighbours do not pay for it."""

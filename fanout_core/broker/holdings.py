@@ -1,7 +1,7 @@
 """The claims that a process holds, from their arrival until they are settled."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from fanout_core.broker.board import ENTRIES, Board
@@ -83,8 +83,15 @@ class Holdings:
     def running(self) -> list[Claim]:
         return [claim for claim in self.held.values() if claim.started_at and not claim.ended_at]
 
-    def learn(self, queue: str, mean_duration: float) -> None:
-        self._durations[queue] = (self._durations.get(queue, mean_duration) + mean_duration) / 2
+    def learn(self, ended: list[Claim]) -> None:
+        """Move each queue's expected duration halfway to the mean of these runs."""
+        seconds: defaultdict[str, list[float]] = defaultdict(list)
+        for claim in ended:
+            if claim.started_at and claim.takes_slot:
+                seconds[claim.queue_name].append(claim.ended_at - claim.started_at)
+        for queue, each in seconds.items():
+            mean = sum(each) / len(each)
+            self._durations[queue] = (self._durations.get(queue, mean) + mean) / 2
 
     def forget_all_but(self, queues: set[str]) -> None:
         """The other queues have run dry, and their next tasks may be nothing like their last."""

@@ -34,22 +34,18 @@ def record_killed(tally: Tally, broker: Broker, actor_name: str, verdict: Verdic
         _count_verdicts(tally, _labels(actor.queue_name, actor_name), [verdict])
 
 
-def record(tally: Tally, settled: list[Claim]) -> dict[str, float]:
-    """Add the runs of children and ordinary actors to the metrics. Returns each queue's mean duration in seconds."""
+def record(tally: Tally, settled: list[Claim]) -> None:
+    """Add the runs of children and ordinary actors to the metrics."""
     groups: defaultdict[tuple[str, str], list[Claim]] = defaultdict(list)
     for claim in settled:
         if claim.started_at and claim.takes_slot:
             groups[claim.queue_name, claim.actor_name].append(claim)
 
-    durations: defaultdict[str, list[float]] = defaultdict(list)
     for (queue, actor), runs in groups.items():
         labels = _labels(queue, actor)
-        seconds = [run.ended_at - run.started_at for run in runs]
-        durations[queue] += seconds
-        tally.observe(HANDLER, labels, seconds)
+        tally.observe(HANDLER, labels, [run.ended_at - run.started_at for run in runs])
         tally.observe(QUEUE_WAIT, (queue,), [max(run.waited, 0) for run in runs])
         _count_verdicts(tally, labels, (run.outcome.verdict for run in runs if run.outcome))
-    return {queue: sum(seconds) / len(seconds) for queue, seconds in durations.items()}
 
 
 def _labels(queue: str, actor_name: str) -> Labels:

@@ -49,6 +49,7 @@ class Lane(NamedTuple):
     due_in: float | None
     isolating: bool | None
     capped: bool | None
+    drained: bool | None
     lease_left: float | None
 
 

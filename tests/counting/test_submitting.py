@@ -5,13 +5,15 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg2
 import pytest
 import sqlalchemy
 from sqlalchemy.orm import Session
 
-from fanout_core import Conflict, Fanout, InvalidInput, Item, NotFound, UnknownJob
+from fanout_core import Conflict, Fanout, InvalidInput, Item, NotFound, UnknownJob, actors
 from fanout_core.api import batches, submitting
 from fanout_core.worker.inline import inline_worker
+from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 
 STORED = "SELECT (SELECT count(*) FROM fanout.task), (SELECT count(*) FROM fanout.item), count(*) FROM fanout.queue"
@@ -51,6 +53,48 @@ def test_a_task_exists_only_if_the_callers_transaction_commits(echo, engine, url
         connection.commit()
     assert query(url, STORED) == [(1, count, 1)]
     assert kept.params == {"text": "100% :sure"}
+
+
+@pytest.mark.parametrize(
+    ("count", "worker", "state", "positions"),
+    [
+        (100, "live", "processing", list(range(100))),
+        (101, "live", "pending", [-1]),
+        (0, "live", "pending", [-1]),
+        (3, "lapsed", "pending", [-1]),
+        (3, "without the job", "pending", [-1]),
+    ],
+)
+def test_only_a_small_task_that_a_worker_can_run_needs_no_manager(app, echo, url, count, worker, state, positions):
+    actors.install(app)
+    HandWorker(app)
+    if worker == "lapsed":
+        query(url, "UPDATE fanout.worker SET expires_at = now()")
+    elif worker == "without the job":
+        query(url, "UPDATE fanout.worker SET actors = '{}'")
+    status = echo.submit(range(count)).status()
+    assert (status.state, status.total, status.started_at is None) == (state, count, state == "pending")
+    assert [position for (position,) in query(url, "SELECT position FROM fanout.queue ORDER BY rank")] == positions
+
+
+def test_a_small_task_behind_waiting_work_is_announced_only_from_a_callers_transaction(app, echo, engine, url):
+    actors.install(app)
+    HandWorker(app)
+    with closing(psycopg2.connect(url)) as ears:
+        ears.autocommit = True
+        ears.cursor().execute("LISTEN fanout_work")
+
+        def heard():
+            ears.cursor().execute("NOTIFY fanout_work, 'end'")
+            return [ears.notifies.pop(0).payload for _ in list(ears.notifies)][:-1]
+
+        echo.submit([1])
+        assert heard() == ["default"]
+        echo.submit([2])
+        assert heard() == []
+        with engine.begin() as connection:
+            echo.submit([3], connection=connection)
+        assert heard() == ["default"]
 
 
 def test_a_refusal_leaves_the_callers_transaction_usable(echo, engine, url):

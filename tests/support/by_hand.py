@@ -19,14 +19,14 @@ class HandWorker:
         workers.register(self.db, self.owner.worker, workers.WorkerInfo(**vars(info) | {"lease": 3600}))
         assert claims.attach(self.db, self.owner, [])
 
-    def exchange(self, outcomes=(), slots=0):
+    def exchange(self, outcomes=(), slots=0, children=True):
         """Settle, and return the new claims, each as the outcome that would make it succeed."""
         asks = [Ask(queue, 0, 0) for queue in self.queues] if slots else []
-        reply = claims.exchange(self.db, self.owner, outcomes, asks, (self.control, self.work), slots)
+        reply = claims.exchange(
+            self.db, self.owner, outcomes, asks, (self.control, self.work if children else []), slots
+        )
         return [Outcome(row[0], row[1], row[4], row[5], Verdict.SUCCEEDED, "null") for row in reply.claims]
 
     def dispatch(self):
-        """Play the manager of the one task that waits, which has its items and fits one batch."""
-        [manager] = self.exchange(slots=1)
-        assert manager.position == claims.MANAGER
-        self.exchange([manager])
+        """Play the manager, for one batch, of a task that has its items and was not dispatched at its submit."""
+        self.exchange(self.exchange(slots=1, children=False))

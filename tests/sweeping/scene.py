@@ -71,11 +71,11 @@ class Scene:
     def dispatched(self, worker, job, items):
         """Submit a task and play its manager, leaving other tasks' messages alone."""
         task = job.submit(range(items))
-        while (managers := worker.exchange(slots=1)) and managers[0].position == -1:
-            worker.exchange(managers)
-            if not self.sql("SELECT 1 FROM fanout.queue WHERE task_id = %s AND position = -1", task.id):
-                return task
-        raise AssertionError(f"claimed {managers} instead of the manager")
+        while self.sql("SELECT 1 FROM fanout.queue WHERE task_id = %s AND position = -1", task.id):
+            [manager] = worker.exchange(slots=1)
+            assert manager.position == -1
+            worker.exchange([manager])
+        return task
 
     def trade(self, worker, limit, *runs, shut=None):
         """Ask for a limit on behalf of these runs, in order. Returns how many hold it."""

@@ -65,11 +65,11 @@ def test_work_with_no_worker_or_none_that_knows_it(scene):
     scene.slow.submit([1])
     scene.forget_job(worker, "slow")
     [unknown] = troubles(scene.db, "queues")
-    assert unknown.startswith("fault queues: the queue main has work for slow.manager, which none of its workers knows")
+    assert unknown.startswith("fault queues: the queue main has work for slow.child, which none of its workers knows")
 
     scene.lose(worker)
     [main] = troubles(scene.db, "queues")
-    assert "plain.manager, slow.manager, and no live worker. Start one with `fanout worker --queues main`" in main
+    assert "plain.child, slow.child, and no live worker. Start one with `fanout worker --queues main`" in main
     scene.pass_time(2 * HOUR)
     assert "the queue side has work for elsewhere.child" in troubles(scene.db, "queues")[1]
     none_live, lapsed = troubles(scene.db, "workers")

@@ -1,21 +1,27 @@
 CREATE FUNCTION fanout.events_kept() RETURNS integer
 LANGUAGE sql IMMUTABLE AS $$ SELECT 10000 $$;
 
--- Append events and keep the newest. They are numbered under the task's row lock, so they commit in order.
+-- Drop what the task's newest p_added events have pushed out.
 -- Older progress samples stay for the rate chart: they thin out with age, to under 1,500 in a year.
+CREATE FUNCTION fanout.trim_events(p_task bigint, p_newest bigint, p_added integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    upto bigint := p_newest - fanout.events_kept();
+BEGIN
+    DELETE FROM fanout.event WHERE task_id = p_task AND number > upto - p_added AND number <= upto AND kind <> 'progress';
+END $$;
+
+-- Append events. They are numbered under the task's row lock, so they commit in order.
 CREATE FUNCTION fanout.add_events(p_task bigint, p_kind text, p_data json[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    kept CONSTANT integer := fanout.events_kept();
     newest bigint;
 BEGIN
     UPDATE fanout.task SET last_event = last_event + cardinality(p_data) WHERE id = p_task RETURNING last_event INTO newest;
     INSERT INTO fanout.event (task_id, number, kind, data)
     SELECT p_task, newest - cardinality(p_data) + e.n, p_kind, e.data FROM unnest(p_data) WITH ORDINALITY e(data, n);
-    IF newest > kept THEN
-        DELETE FROM fanout.event
-        WHERE task_id = p_task AND number > newest - kept - cardinality(p_data) AND number <= newest - kept
-            AND kind <> 'progress';
+    IF newest > fanout.events_kept() THEN
+        PERFORM fanout.trim_events(p_task, newest, cardinality(p_data));
     END IF;
 END $$;
 
@@ -25,11 +31,14 @@ LANGUAGE sql STABLE AS $$
         'succeeded', t.succeeded, 'failed', t.failed, 'cancelled', t.cancelled, 'error', t.error)
 $$;
 
--- A change of state is always announced.
+-- A change of state is always announced. The update that made it has also raised `last_event` by one.
 CREATE FUNCTION fanout.announce_state(t fanout.task) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM fanout.add_events(t.id, 'state', ARRAY[fanout.progress_of(t)]);
+    INSERT INTO fanout.event (task_id, number, kind, data) VALUES (t.id, t.last_event, 'state', fanout.progress_of(t));
+    IF t.last_event > fanout.events_kept() THEN
+        PERFORM fanout.trim_events(t.id, t.last_event, 1);
+    END IF;
     PERFORM pg_notify('fanout_task', t.id::text);
 END $$;
 

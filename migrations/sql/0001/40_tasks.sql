@@ -9,6 +9,7 @@ BEGIN
 END $$;
 
 -- Store a task, its first items and its manager's message. A null total asks the manager to list.
+-- A manager would double the cost of a small task that has its items, so one that a worker can run is dispatched here.
 -- If the job and key are taken, store nothing and return the first task with its params.
 CREATE FUNCTION fanout.create_task(
     p_job text, p_queue text, p_key text, p_priority integer, p_params json, p_remote boolean,
@@ -18,11 +19,20 @@ CREATE FUNCTION fanout.create_task(
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
+    moment timestamptz := clock_timestamp();
+    -- Null unless it is dispatched here.
+    after_rank bigint;
 BEGIN
+    IF p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) THEN
+        SELECT fanout.queue_clock(p_queue, p_priority) INTO after_rank FROM fanout.worker
+        WHERE p_queue = ANY (queues) AND actors ? (p_job || '.child') AND expires_at > moment LIMIT 1;
+    END IF;
     INSERT INTO fanout.task (job, queue, key, priority, params, remote, max_failed, max_failed_percent, has_finish,
-        frozen, listed, total)
+        created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
     VALUES (p_job, p_queue, p_key, p_priority, p_params, p_remote, p_max_failed, p_max_failed_percent, p_has_finish,
-        p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0))
+        moment, p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0),
+        CASE WHEN after_rank IS NULL THEN 'pending' ELSE 'processing' END, CASE WHEN after_rank IS NOT NULL THEN moment END,
+        CASE WHEN after_rank IS NULL THEN 0 ELSE p_total END, coalesce(after_rank + p_total, 0), (after_rank IS NOT NULL)::integer)
     ON CONFLICT (job, key) WHERE key IS NOT NULL DO NOTHING
     RETURNING * INTO t;
     IF NOT FOUND THEN
@@ -35,14 +45,28 @@ BEGIN
         RETURN;
     END IF;
     PERFORM fanout.insert_items(t.id, 0, p_keys, p_data);
-    PERFORM fanout.enqueue_control(t, -1);
+    IF after_rank IS NULL THEN
+        PERFORM fanout.enqueue_control(t, -1);
+    ELSE
+        -- Notifying commits take turns under a server-wide lock. If the job has messages waiting, workers are on their
+        -- way, and they look once more a moment later. A caller's own transaction may commit long after that.
+        PERFORM pg_notify('fanout_work', p_queue) WHERE statement_timestamp() > transaction_timestamp() OR NOT EXISTS (
+            SELECT FROM fanout.queue
+            WHERE queue_name = p_queue AND actor_name = p_job || '.child' AND state = 'queued' AND due_at IS NULL);
+        PERFORM fanout.enqueue_children(t, 0, p_total, after_rank);
+        -- Nobody can be listening for it yet.
+        INSERT INTO fanout.event (task_id, number, kind, data) VALUES (t.id, t.last_event, 'state', fanout.progress_of(t));
+    END IF;
     task_id := t.id;
 END $$;
 
-CREATE FUNCTION fanout.close_task(t fanout.task) RETURNS void
+-- Count the task's last outcomes, and close it.
+CREATE FUNCTION fanout.close_task(t fanout.task, p_succeeded integer, p_failed integer, p_cancelled integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE fanout.task SET
+        succeeded = succeeded + p_succeeded, failed = failed + p_failed, cancelled = cancelled + p_cancelled,
+        progress_at = clock_timestamp(), last_event = last_event + 1,
         state = coalesce(ending, 'completed'), ending = NULL, clearing = false, closed_at = clock_timestamp(),
         error = CASE WHEN ending IS NOT NULL THEN error END,
         finishing = has_finish OR EXISTS (SELECT FROM fanout.job WHERE name = t.job AND job.has_finish)
@@ -59,18 +83,27 @@ CREATE FUNCTION fanout.advance_task(p_task bigint, p_succeeded integer, p_failed
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
+    too_many boolean;
 BEGIN
+    SELECT * INTO t FROM fanout.task WHERE id = p_task FOR NO KEY UPDATE;
+    too_many := t.ending IS NULL
+        AND (t.failed + p_failed > t.max_failed OR (t.failed + p_failed) * 100.0 > t.max_failed_percent * t.total) IS TRUE;
+    IF t.closed_at IS NULL AND NOT too_many AND (t.frozen OR (t.ending IS NOT NULL AND NOT t.clearing))
+        AND t.succeeded + t.failed + t.cancelled + p_succeeded + p_failed + p_cancelled = t.total
+    THEN
+        PERFORM fanout.close_task(t, p_succeeded, p_failed, p_cancelled);
+        RETURN;
+    END IF;
+
     UPDATE fanout.task SET
         succeeded = succeeded + p_succeeded, failed = failed + p_failed, cancelled = cancelled + p_cancelled,
         progress_at = clock_timestamp()
     WHERE id = p_task RETURNING * INTO t;
     IF t.closed_at IS NOT NULL THEN
         RETURN;
-    ELSIF t.ending IS NULL AND (t.failed > t.max_failed OR t.failed * 100.0 > t.max_failed_percent * t.total) THEN
+    ELSIF too_many THEN
         PERFORM fanout.stop_task(t.id, 'failed', format('%s of %s items failed, which is more than max_failed=%s',
             t.failed, t.total, coalesce(t.max_failed::text, trim_scale(t.max_failed_percent) || '%')));
-    ELSIF t.succeeded + t.failed + t.cancelled = t.total AND (t.frozen OR (t.ending IS NOT NULL AND NOT t.clearing)) THEN
-        PERFORM fanout.close_task(t);
     ELSE
         -- Samples thin out with age, so that a long task does not fill its events with them.
         IF clock_timestamp() - t.sampled_at > greatest(interval '1 s', (clock_timestamp() - t.started_at) / 100) THEN
@@ -134,7 +167,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
 BEGIN
-    UPDATE fanout.task SET state = 'cancelling', ending = p_ending, error = p_error, clearing = true, next_position = 0
+    UPDATE fanout.task SET
+        state = 'cancelling', ending = p_ending, error = p_error, clearing = true, next_position = 0, last_event = last_event + 1
     WHERE id = p_task AND state IN ('pending', 'processing', 'paused') RETURNING * INTO t;
     IF FOUND THEN
         DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1);
@@ -150,7 +184,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
 BEGIN
-    UPDATE fanout.task SET state = 'paused', error = p_reason, clearing = true, next_position = 0
+    UPDATE fanout.task SET state = 'paused', error = p_reason, clearing = true, next_position = 0, last_event = last_event + 1
     WHERE id = p_task AND state IN ('pending', 'processing') RETURNING * INTO t;
     IF FOUND THEN
         DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1) AND owner IS NULL;
@@ -169,7 +203,7 @@ BEGIN
         state = CASE WHEN frozen AND started_at IS NOT NULL THEN 'processing' ELSE 'pending' END,
         failed = CASE WHEN closed_at IS NULL THEN failed ELSE 0 END, cancelled = 0,
         closed_at = NULL, error = NULL, result = NULL, finish_error = NULL, finishing = false,
-        clearing = false, next_position = 0, last_rank = 0, progress_at = clock_timestamp()
+        clearing = false, next_position = 0, last_rank = 0, progress_at = clock_timestamp(), last_event = last_event + 1
     WHERE id = p_task RETURNING * INTO t;
     PERFORM fanout.enqueue_control(t, -1);
     PERFORM fanout.announce_state(t);

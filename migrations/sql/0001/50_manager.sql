@@ -40,7 +40,7 @@ BEGIN
 END $$;
 
 -- Enqueue a child for each pending item from p_from up to p_upto that has none. The caller holds the task's row.
--- Returns how many it enqueued.
+-- Returns how many it enqueued, and leaves announcing them to the caller.
 CREATE FUNCTION fanout.enqueue_children(t fanout.task, p_from integer, p_upto integer, p_after_rank bigint) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,9 +57,6 @@ BEGIN
             SELECT position FROM fanout.queue
             WHERE message_id >= fanout.message_id(t.id, p_from) AND message_id < fanout.message_id(t.id, p_upto));
     GET DIAGNOSTICS added = ROW_COUNT;
-    IF added > 0 THEN
-        PERFORM pg_notify('fanout_work', t.queue);
-    END IF;
     RETURN added;
 END $$;
 
@@ -78,8 +75,9 @@ BEGIN
     END IF;
     after_rank := greatest(fanout.queue_clock(t.queue, t.priority), t.last_rank);
     added := fanout.enqueue_children(t, t.next_position, upto, after_rank);
+    PERFORM pg_notify('fanout_work', t.queue) WHERE added > 0;
     UPDATE fanout.task SET
-        state = 'processing', next_position = upto, last_rank = after_rank + added,
+        state = 'processing', next_position = upto, last_rank = after_rank + added, last_event = last_event + starts::integer,
         started_at = coalesce(started_at, clock_timestamp()), progress_at = clock_timestamp()
     WHERE id = t.id RETURNING * INTO t;
     IF starts THEN

@@ -9,19 +9,6 @@ LANGUAGE plpgsql AS $$
 DECLARE
     claim_time timestamptz := clock_timestamp();
 BEGIN
-    -- The control lane is nearly always empty, and this look costs a tenth of the statement below.
-    -- `actor_name = ANY (...)` was rejected: before Postgres 17 it can become a filter over the whole backlog.
-    IF NOT EXISTS (
-        SELECT FROM unnest(p_actors) a(name), LATERAL (
-            SELECT FROM fanout.queue
-            WHERE queue_name = p_queue AND actor_name = a.name AND state = 'queued' AND due_at IS NULL LIMIT 1
-        ) ready
-    ) THEN
-        ids := '{}';
-        reserving := false;
-        cut := false;
-        RETURN;
-    END IF;
     WITH best AS (
         SELECT c.* FROM unnest(p_actors) a(name), LATERAL (
             SELECT ctid AS address, priority, rank, deaths FROM fanout.queue
@@ -54,28 +41,24 @@ BEGIN
 END $$;
 
 -- Make messages ready whose delay has passed, ranked from the clock. The caller holds the queue's lock.
--- Returns the seconds until the next one is due.
-CREATE FUNCTION fanout.promote_due(p_queue text) RETURNS float8
+-- Returns when the next one is due.
+CREATE FUNCTION fanout.promote_due(p_queue text) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
-    next_due timestamptz := (SELECT min(due_at) FROM fanout.queue WHERE queue_name = p_queue AND due_at IS NOT NULL);
 BEGIN
-    IF next_due <= moment THEN
-        UPDATE fanout.queue q SET
-            due_at = NULL, mtime = q.due_at,
-            rank = CASE WHEN q.position < 0 THEN q.rank ELSE fanout.queue_clock(p_queue, q.priority) + d.n END
-        FROM (
-            SELECT address, row_number() OVER (PARTITION BY task_id ORDER BY due_at) AS n FROM (
-                SELECT ctid AS address, task_id, due_at FROM fanout.queue WHERE queue_name = p_queue AND due_at <= moment
-                ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
-            ) due
-        ) d
-        WHERE q.ctid = d.address;
-        PERFORM pg_notify('fanout_work', p_queue);
-        next_due := (SELECT min(due_at) FROM fanout.queue WHERE queue_name = p_queue AND due_at IS NOT NULL);
-    END IF;
-    RETURN extract(epoch FROM next_due - moment);
+    UPDATE fanout.queue q SET
+        due_at = NULL, mtime = q.due_at,
+        rank = CASE WHEN q.position < 0 THEN q.rank ELSE fanout.queue_clock(p_queue, q.priority) + d.n END
+    FROM (
+        SELECT address, row_number() OVER (PARTITION BY task_id ORDER BY due_at) AS n FROM (
+            SELECT ctid AS address, task_id, due_at FROM fanout.queue WHERE queue_name = p_queue AND due_at <= moment
+            ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
+        ) due
+    ) d
+    WHERE q.ctid = d.address;
+    PERFORM pg_notify('fanout_work', p_queue);
+    RETURN (SELECT min(due_at) FROM fanout.queue WHERE queue_name = p_queue AND due_at IS NOT NULL);
 END $$;
 
 -- Whether a suspect keeps this process from claiming, and the suspect itself once the process is free to run it.
@@ -109,17 +92,21 @@ END $$;
 --   p_freed  how many of the queue's slots the process has just given up
 -- `lease_left` is null if the process must attach again, and `more` says that it was given all it had room for.
 -- `capped` says that the queue has a cap, so that a slot which comes free must be offered again.
+-- `drained` says that it took messages and the cap had room for more, so that they may have been the last.
 CREATE FUNCTION fanout.claim(
     p_worker bigint, p_process bigint, p_epoch bigint, p_queue text, p_control text[], p_work text[],
     p_slots integer, p_spare integer, p_freed integer,
     OUT ids uuid[], OUT slots_left integer, OUT more boolean, OUT due_in float8, OUT isolating boolean, OUT capped boolean,
-    OUT lease_left float8
+    OUT drained boolean, OUT lease_left float8
 )
 -- Fanout holds these locks for milliseconds. If something else keeps one, waiting backends must not pile up.
 LANGUAGE plpgsql SET lock_timeout = '3s' AS $$
 DECLARE
     threads integer;
+    suspects boolean;
+    next_due timestamptz;
     halted bigint[];
+    ready text[];
     cap float8;
     wanted integer := 0;
     room float8 := 'infinity';
@@ -132,34 +119,52 @@ BEGIN
     slots_left := p_slots;
     more := true;
     PERFORM fanout.lock_worker(p_worker);
-    SELECT extract(epoch FROM w.expires_at - clock_timestamp()), w.threads INTO lease_left, threads
+    SELECT date_part('epoch', w.expires_at - clock_timestamp()), w.threads, EXISTS (SELECT FROM fanout.queue WHERE deaths >= 2)
+    INTO lease_left, threads, suspects
     FROM fanout.worker w WHERE w.id = p_worker AND (SELECT epoch FROM fanout.process WHERE id = p_process) = p_epoch;
     IF lease_left IS NULL OR lease_left <= 0 THEN
         RETURN;
     END IF;
 
+    ids := '{}';
     isolating := false;
-    IF p_slots > 0 AND EXISTS (SELECT FROM fanout.queue WHERE deaths >= 2) THEN
+    IF p_slots > 0 AND suspects THEN
         part := fanout.isolate(p_worker, p_process);
         isolating := part.isolating;
         ids := part.ids;
     END IF;
 
     IF p_slots > 0 AND NOT isolating THEN
-        -- Everything that decides the claim is read in later statements: a snapshot predates the lock that it waits for.
         PERFORM fanout.lock_queue(p_queue);
-        due_in := fanout.promote_due(p_queue);
-        halted := ARRAY(SELECT id FROM fanout.task WHERE clearing AND queue = p_queue);
-        part := fanout.take(p_process, p_queue, p_control, p_slots, p_slots, halted);
-        ids := part.ids;
-        isolating := part.reserving;
+    END IF;
+    -- Everything that decides the claim is read from here on: a snapshot predates the lock that it waits for.
+    -- A lane is often empty, and this look costs a tenth of taking from it.
+    -- `actor_name = ANY (...)` was rejected: before Postgres 17 it can become a filter over the whole backlog.
+    SELECT (SELECT concurrency FROM fanout.allowance WHERE kind = 'queue' AND name = p_queue),
+        (SELECT min(due_at) FROM fanout.queue WHERE queue_name = p_queue AND due_at IS NOT NULL),
+        ARRAY(SELECT id FROM fanout.task WHERE clearing AND queue = p_queue),
+        ARRAY(SELECT a.name FROM unnest(p_control || p_work) a(name), LATERAL (
+            SELECT FROM fanout.queue
+            WHERE queue_name = p_queue AND actor_name = a.name AND state = 'queued' AND due_at IS NULL LIMIT 1) one)
+    INTO cap, next_due, halted, ready;
+
+    IF p_slots > 0 AND NOT isolating THEN
+        IF next_due <= clock_timestamp() THEN
+            next_due := fanout.promote_due(p_queue);
+            ready := p_control || p_work;
+        END IF;
+        due_in := date_part('epoch', next_due - clock_timestamp());
+        IF ready && p_control THEN
+            part := fanout.take(p_process, p_queue, p_control, p_slots, p_slots, halted);
+            ids := part.ids;
+            isolating := part.reserving;
+        END IF;
         slots_left := p_slots - cardinality(ids);
         wanted := CASE WHEN isolating THEN 0 WHEN p_spare > 0 THEN p_spare ELSE slots_left END;
     END IF;
 
-    SELECT concurrency INTO cap FROM fanout.allowance WHERE kind = 'queue' AND name = p_queue;
     capped := cap < 'infinity';
-    IF wanted > 0 AND capped THEN
+    IF wanted > 0 AND capped AND ready && p_work THEN
         SELECT count(*), count(*) FILTER (WHERE owner = p_process) INTO busy, mine
         FROM fanout.queue WHERE queue_name = p_queue AND owner IS NOT NULL AND (position < 0) IS NOT TRUE;
         room := cap - busy;
@@ -169,7 +174,7 @@ BEGIN
                 cap / (SELECT sum(processes) FROM fanout.worker WHERE p_queue = ANY (queues)))) - mine);
         END IF;
     END IF;
-    IF least(wanted, room) >= 1 THEN
+    IF least(wanted, room) >= 1 AND ready && p_work THEN
         part := fanout.take(p_process, p_queue, p_work, least(wanted, room)::integer, p_slots, halted);
         ids := ids || part.ids;
         isolating := part.reserving;
@@ -178,6 +183,7 @@ BEGIN
         slots_left := slots_left - CASE WHEN p_spare > 0 THEN 0 ELSE got END;
     END IF;
     more := got = wanted OR slots_left = 0 OR cut;
+    drained := got > 0 AND got < room;
     IF isolating AND cardinality(ids) = 0 THEN
         ids := (fanout.isolate(p_worker, p_process)).ids;
     END IF;
@@ -235,7 +241,8 @@ BEGIN
         COMMIT AND CHAIN;
         claimed := claimed || part.ids;
         p_slots := part.slots_left;
-        lanes := lanes || json_build_array(p_queues[n], part.more, part.due_in, part.isolating, part.capped, part.lease_left);
+        lanes := lanes || json_build_array(
+            p_queues[n], part.more, part.due_in, part.isolating, part.capped, part.drained, part.lease_left);
     END LOOP;
     IF cardinality(claimed) > 0 THEN
         part := fanout.describe_claims(p_process, claimed);

@@ -71,6 +71,7 @@ BEGIN
     IF t.state = 'processing' THEN
         added := fanout.enqueue_children(t, p_from, least(p_upto, t.next_position), fanout.queue_clock(t.queue, t.priority));
         UPDATE fanout.task SET progress_at = clock_timestamp() WHERE id = t.id AND added > 0;
+        PERFORM pg_notify('fanout_work', t.queue) WHERE added > 0;
     ELSIF t.state = 'cancelling' AND NOT t.clearing THEN
         UPDATE fanout.task SET clearing = true, next_position = p_from WHERE id = t.id;
     END IF;
