@@ -23,6 +23,10 @@ class Message:
     deaths: int = 0
     lapsed: bool = False
 
+    @property
+    def started(self):
+        return self.owner and not self.reserved
+
 
 @dataclass
 class Task:
@@ -123,7 +127,7 @@ class Task:
     def pause(self):
         if self.active:
             self.state = "paused"
-            if MANAGER in self.messages and not self.messages[MANAGER].owner:
+            if MANAGER in self.messages and not self.messages[MANAGER].started:
                 del self.messages[MANAGER]
             self._start_clearing()
 
@@ -153,7 +157,7 @@ class Task:
         if not self.clearing:
             return
         for position in self._next_batch():
-            if position not in self.messages or not self.messages[position].owner:
+            if position not in self.messages or not self.messages[position].started:
                 self.messages.pop(position, None)
                 if self.ending and self.items[position].state == "pending":
                     self.items[position].state = "cancelled"

@@ -178,3 +178,12 @@ def test_a_worker_looks_once_more_for_work_that_was_not_announced(app, monkeypat
         session.exchange.wake("" if cue == "a claim" else "open")
         wait_until(lambda: late)
         assert late[0].wait(10).succeeded == 1
+
+
+def test_a_message_with_a_bad_time_limit_is_rejected_and_harms_no_thread(app, url):
+    actor = dramatiq.actor(lambda: None, actor_name="plain", broker=app.broker)
+    with inline_worker(app, threads=1):
+        actor.send_with_options(time_limit="5000")
+        wait_until(lambda: states(url) == ["rejected"])
+        actor.send()
+        wait_until(lambda: sorted(states(url)) == ["done", "rejected"])

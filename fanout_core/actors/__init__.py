@@ -28,10 +28,13 @@ def _declare(app: Fanout, job: Definition, role: str, policy: Policy, body: Call
         claim, session = current_claim.get(), app.broker.session
         if claim is None or claim.task is None or session is None:
             return  # A copy of a task's message carries no claim on the item, so it does nothing.
+        run = Run(app, job, policy, session, claim, claim.task)
         try:
-            body(Run(app, job, policy, session, claim, claim.task))
+            body(run)
         except BaseException as error:
             grading.conclude(claim, policy, job.permanent, error)
+        finally:
+            run.close()
 
     # Retries and timeouts are settled with the outcome, so Dramatiq's own are switched off.
     options = {OPTION: policy, "max_retries": 0, "time_limit": math.inf}

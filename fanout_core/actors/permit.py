@@ -1,10 +1,10 @@
-"""A run's place in a limit's line."""
+"""A run's places in limits' lines."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any
 
 from fanout_core.actors.timer import Timer
@@ -17,35 +17,112 @@ from fanout_core.vocabulary.errors import Interrupted
 _MISSED_TURNS = 2  # Then it goes ahead, or a process whose handlers hog the GIL might never make its call.
 
 
-class Permit:
-    """It stays in `unreleased` until it is released. `holder` is the asyncio task that took it, if one did."""
+class Permits:
+    """A run's permits, from request to release. Its clock stands still while some wait and none is at work.
 
-    def __init__(
-        self, session: Session, timer: Timer, claim: Claim, limit: str, cost: float, unreleased: set["Permit"]
-    ) -> None:
+    A permit is at work once it is entered, unless another is nested in it.
+    """
+
+    def __init__(self, session: Session, timer: Timer, claim: Claim) -> None:
+        self.session = session
+        self.timer = timer
+        self.claim = claim
+        self._changed = threading.Condition()
+        self._nested: dict[Permit, int] = {}
+        self._waiting: set[Permit] = set()
+        self._working: set[Permit] = set()
+        self._standing = False
+        self._closed = False
+
+    def request(self, limit: str, cost: float, outer: "Permit | None") -> "Permit":
+        with self.timer.shielded(), self._changed:
+            if self._closed:
+                raise Interrupted
+            permit = Permit(self, limit, cost, outer)
+            self._nested[permit] = 0
+            self._waiting.add(permit)
+            self._update(permit, 1)
+            return permit
+
+    def enter(self, permit: "Permit") -> None:
+        with self._changed:
+            if permit not in self._nested:
+                raise Interrupted
+            permit.entered = True
+            self._waiting.discard(permit)
+            self._working.add(permit)
+            self._update(permit, 0)
+
+    def remove(self, permit: "Permit") -> None:
+        with self._changed:
+            if self._nested.pop(permit, None) is not None:
+                self._waiting.discard(permit)
+                self._working.discard(permit)
+                self._update(permit, -1)
+                self._changed.notify_all()
+
+    def close(self) -> list["Permit"]:
+        """Refuse new requests, and return the permits that are not released."""
+        with self._changed:
+            self._closed = True
+            return list(self._nested)
+
+    def release_all(self) -> None:
+        """End the waiters, let calls on the handler's other threads finish, and release the rest."""
+        with self._changed:
+            permits = self.close()
+            for waiter in list(self._waiting):
+                waiter.free()
+            elsewhere = [each for each in permits if each.thread not in (None, threading.get_ident())]
+            self._changed.wait_for(lambda: self._nested.keys().isdisjoint(elsewhere))
+        for permit in permits:
+            permit.free()
+
+    def _update(self, permit: "Permit", nesting: int) -> None:
+        if (outer := permit.outer) in self._nested:
+            self._nested[outer] += nesting
+            (self._working.discard if self._nested[outer] else self._working.add)(outer)
+        standing = bool(self._waiting) and not self._working
+        self.timer.hold(standing - self._standing)
+        self._standing = standing
+
+
+class Permit:
+    """It was taken by the asyncio task `holder`, or else on `thread`."""
+
+    def __init__(self, permits: Permits, limit: str, cost: float, outer: "Permit | None") -> None:
+        self.limit = limit
+        self.outer = outer
         self.holder: asyncio.Task[Any] | None = None
+        self.thread: int | None = None
         self.entered = False
-        self._session = session
-        self._timer = timer
-        self._ticket = session.limiter.request(limit, claim, cost)
-        self._unreleased = unreleased
-        unreleased.add(self)
+        self._permits = permits
+        self._limiter = permits.session.limiter
+        self._began = time.monotonic()
+        self._ticket = self._limiter.request(limit, permits.claim, cost)
 
     def wait(self) -> None:
-        with self._waiting():
+        self.thread = threading.get_ident()
+        with self._permits.timer.shielded():
             for start in self._turns():
                 time.sleep(_seconds_until(start.result()))
+            self._enter()
 
     async def wait_async(self) -> None:
         self.holder = asyncio.current_task()
-        with self._waiting():
-            for start in self._turns():
-                await asyncio.sleep(_seconds_until(await asyncio.wrap_future(start)))
+        for start in self._turns():
+            await asyncio.sleep(_seconds_until(await asyncio.wrap_future(start)))
+        self._enter()
 
     def release(self, shut: float | None) -> None:
-        with self._timer.paused():
-            self._session.limiter.release(self._ticket, shut)
-            self._unreleased.discard(self)
+        """After a timeout, its call may be going on in a thread. The run then frees it when that has ended."""
+        if not (self.entered and self._permits.timer.fired and self._permits.claim.threads):
+            self.free(shut)
+
+    def free(self, shut: float | None = None) -> None:
+        with self._permits.timer.shielded():
+            self._limiter.release(self._ticket, shut)
+            self._permits.remove(self)
 
     def _turns(self) -> Iterator[Future[float | None]]:
         """A run that was frozen past its turn asks for another."""
@@ -54,17 +131,13 @@ class Permit:
             missed = self._ticket
             if time.monotonic() - (missed.start.result() or 0) < STALE_GRANT:
                 return
-            self._session.limiter.release(missed)
-            self._ticket = self._session.limiter.request(missed.limit, missed.claim, missed.cost)
+            self._limiter.release(missed)
+            self._ticket = self._limiter.request(missed.limit, missed.claim, missed.cost)
         yield self._ticket.start
 
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        began = time.monotonic()
-        with self._timer.paused():
-            yield
-            self.entered = True
-            self._session.host.tally.observe(LIMIT_WAIT, (self._ticket.limit,), [time.monotonic() - began])
+    def _enter(self) -> None:
+        self._permits.enter(self)
+        self._permits.session.host.tally.observe(LIMIT_WAIT, (self.limit,), [time.monotonic() - self._began])
 
 
 def _seconds_until(start: float | None) -> float:

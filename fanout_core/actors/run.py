@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import threading
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from types import CoroutineType
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import structlog
 from dramatiq.asyncio import get_event_loop_thread
 
 from fanout_core.actors import lines
-from fanout_core.actors.permit import Permit
+from fanout_core.actors.permit import Permit, Permits
 from fanout_core.actors.timer import Timer
 from fanout_core.api import Fanout, limit
 from fanout_core.api.job import Definition
@@ -30,6 +31,8 @@ T = TypeVar("T")
 # A handler's fields must not pass for these in the worker's log.
 _RESERVED = {"event", "level", "logger", "timestamp", "exc_info", "exception", "actor", "task_id", "item", "attempt"}
 
+_requesting = threading.Lock()  # A handler's threads may ask for its first limit together, or as its run ends.
+
 log = structlog.get_logger("fanout_core.handler")
 
 
@@ -43,8 +46,7 @@ class Run:
         self.claim = claim
         self.task = task
         self._timer = Timer(session.host.board, claim.entry, policy.timeout)
-        self._permits: set[Permit] = set()
-        self._took_limits = False
+        self._permits: Permits | None = None  # Made at first use: most runs take no limit.
         self._over = False
 
     def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
@@ -59,12 +61,20 @@ class Run:
         finally:
             if self._timer.fired:
                 self._timer.stop()  # TimedOut may have landed in the first one.
-            self._over = True
-            if self._took_limits:
-                for permit in list(self._permits):
-                    permit.release(None)
+                # The run keeps its slots while its threads go on. The supervisor ends those that never return.
+                wait(list(self.claim.threads))
+            if permits := self._end_requests():
+                permits.release_all()
                 limit.forget_nesting()
                 self.session.limiter.report_shuts()
+
+    def close(self) -> None:
+        self._timer.close()
+
+    def _end_requests(self) -> Permits | None:
+        with _requesting:
+            self._over = True
+            return self._permits
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run an awaitable on the process's event loop, and return only when it has really ended."""
@@ -105,9 +115,8 @@ class Run:
             raised = True
             raise
         finally:
-            self._over = True
             loop, strays = asyncio.get_running_loop(), set()
-            for permit in list(self._permits):
+            for permit in permits.close() if (permits := self._end_requests()) else ():
                 if (task := permit.holder) and task is not asyncio.current_task() and task.get_loop() is loop:
                     strays.add(task)
                     if not (raised and permit.entered):
@@ -160,9 +169,9 @@ class Run:
         if not self.ask(claims.save_step, self.claim.message_id, self.claim.token, name, value):
             raise Interrupted
 
-    def request_limit(self, name: str, cost: float) -> Permit:
-        if self._over:
-            raise Interrupted
-        self._took_limits = True
-        with self._timer.paused():
-            return Permit(self.session, self._timer, self.claim, name, cost, self._permits)
+    def request_limit(self, name: str, cost: float, outer: Permit | None) -> Permit:
+        with _requesting:
+            if self._over:
+                raise Interrupted
+            self._permits = self._permits or Permits(self.session, self._timer, self.claim)
+        return self._permits.request(name, cost, outer)

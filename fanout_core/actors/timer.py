@@ -28,7 +28,9 @@ class Timer:
         self._thread = threading.get_ident()
         self._lock = threading.Lock()
         self._armed = False
-        self._pauses = 0
+        self._closed = False
+        self._holds = 0
+        self._shields = 0
         self._left = 0.0
         self._cancel: Callable[[], object] | None = None
 
@@ -43,48 +45,67 @@ class Timer:
             self._armed = False
         _running.discard(self)
         if self.fired:
-            _raise_in(self._thread, None)
+            _meet_pending_exception()
+
+    def close(self) -> None:
+        """A thread that outlives its run must not write to an entry of the board that another claim has by now."""
+        with self._lock:
+            self._closed = True
+
+    def hold(self, change: int) -> None:
+        """Add 1 to the reasons for which the clock stands still, or take 1 away."""
+        with self._lock:
+            stood = self._holds > 0
+            self._holds += change
+            if self.fired or stood == (self._holds > 0):
+                return
+            if not stood:
+                self._left = self._deadline - time.monotonic()
+            self._deadline = time.monotonic() + self._left if stood else math.inf
+            if not self._closed:
+                self._board.move_deadline(self._entry, self._deadline)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Stop the clock. That also keeps TimedOut out of Fanout's own waits and writes."""
+    def shielded(self) -> Iterator[None]:
+        """Keep TimedOut out of Fanout's own waits and writes. It is raised afterwards."""
+        mine = threading.get_ident() == self._thread
         with self._lock:
-            self._pauses += 1
-            if self._pauses == 1 and not self.fired:
-                self._left = self._deadline - time.monotonic()
-                self._move_deadline(math.inf)
+            self._shields += mine
         try:
             yield
         finally:
             with self._lock:
-                self._pauses -= 1
-                if not self._pauses and not self.fired:
-                    self._move_deadline(time.monotonic() + self._left)
+                self._shields -= mine
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock, which also keeps TimedOut out."""
+        self.hold(1)
+        try:
+            yield
+        finally:
+            self.hold(-1)
 
     def cancel_with(self, cancel: Callable[[], object] | None) -> None:
         """While the run is a coroutine, a timeout calls `cancel` instead."""
         with self._lock:
             self._cancel = cancel
 
-    def _move_deadline(self, deadline: float) -> None:
-        self._deadline = deadline
-        # A thread that outlives its run must not write to an entry that another claim has by now.
-        if self._armed:
-            self._board.move_deadline(self._entry, deadline)
-
     def check(self, now: float) -> None:
         with self._lock:
-            if self._armed and not self.fired and now > self._deadline:
+            if self._armed and not self.fired and now > self._deadline and not self._shields:
                 self.fired = True
                 if self._cancel:
                     self._cancel()
                 else:
-                    _raise_in(self._thread, TimedOut)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(TimedOut))
 
 
-def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
-    """None withdraws an exception that the thread has not met yet."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind) if kind else None)
+def _meet_pending_exception() -> None:
+    """An exception sent to a thread lands when it enters a function, at the latest.
+
+    Withdrawing it instead leaves a flag set in CPython 3.11, on which a profiler or a debugger spins for ever.
+    """
 
 
 @cache

@@ -1,9 +1,11 @@
 """What a handler is given beside its item."""
 
 import asyncio
+import contextvars
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
@@ -13,6 +15,9 @@ from fanout_core.vocabulary.errors import InvalidInput, Misuse
 from fanout_core.vocabulary.values import Params
 
 T = TypeVar("T")
+
+# asyncio's own pool has as few as five threads. Steps that wait for a limit could fill it, and block its holder.
+_step_threads = ThreadPoolExecutor(256, thread_name_prefix="fanout-step")
 
 
 class Runtime(Limits, Protocol):
@@ -138,7 +143,7 @@ def encode_result(value: object, what: str) -> str:
 
 async def _on_a_thread(fn: Callable[[], T]) -> T:
     """A thread cannot be cancelled, so a cancelled run waits for it and keeps its slot meanwhile."""
-    work = asyncio.ensure_future(asyncio.to_thread(fn))
+    work = asyncio.get_running_loop().run_in_executor(_step_threads, contextvars.copy_context().run, fn)
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:

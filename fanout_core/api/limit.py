@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Protocol
+from typing import Any, Protocol
 
 from fanout_core.vocabulary import grading
 from fanout_core.vocabulary.errors import Misuse, RetryLater
@@ -13,11 +13,14 @@ _SHUT_WITHOUT_HEADER = 5.0  # Seconds that a 429 with no Retry-After holds a lim
 _MAX_COST = 10**15  # Whole numbers up to here are exact as floats.
 
 # For each thread or asyncio task, so that calls side by side in `gather` do not count as nested.
-_innermost: ContextVar[str | None] = ContextVar("fanout_innermost_limit", default=None)
+_innermost: ContextVar["Permit | None"] = ContextVar("fanout_innermost_limit", default=None)
 
 
 class Permit(Protocol):
     """A place in a limit's line."""
+
+    @property
+    def limit(self) -> str: ...
 
     def wait(self) -> None: ...
 
@@ -30,7 +33,8 @@ class Limits(Protocol):
     @property
     def limit_order(self) -> Sequence[str]: ...
 
-    def request_limit(self, name: str, cost: float) -> Permit: ...
+    def request_limit(self, name: str, cost: float, outer: Any) -> Permit:
+        """`outer` is the permit whose block this one is nested in, or None."""
 
 
 class LimitBlock:
@@ -45,7 +49,7 @@ class LimitBlock:
         self._limits = limits
         self._name = name
         self._cost = cost
-        self._entered: list[tuple[Permit, str | None]] = []
+        self._entered: list[tuple[Permit, Permit | None]] = []
 
     def __enter__(self) -> None:
         if asyncio._get_running_loop() is not None:
@@ -81,16 +85,16 @@ class LimitBlock:
 
     def _request(self) -> Permit:
         outer, order = _innermost.get(), self._limits.limit_order
-        if outer is not None and order.index(self._name) <= order.index(outer):
+        if outer is not None and order.index(self._name) <= order.index(outer.limit):
             raise Misuse(
-                f"taking the limit {self._name!r} inside {outer!r} could deadlock; "
+                f"taking the limit {self._name!r} inside {outer.limit!r} could deadlock; "
                 f"limits nest once each, in the order of declaration: {', '.join(order)}"
             )
-        return self._limits.request_limit(self._name, self._cost)
+        return self._limits.request_limit(self._name, self._cost, outer)
 
     def _enter(self, permit: Permit) -> None:
         self._entered.append((permit, _innermost.get()))
-        _innermost.set(self._name)
+        _innermost.set(permit)
 
 
 def forget_nesting() -> None:

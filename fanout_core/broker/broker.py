@@ -15,6 +15,7 @@ from fanout_core.broker import declaring
 from fanout_core.broker.board import Board
 from fanout_core.broker.claim import current_claim
 from fanout_core.broker.consumer import Consumer, WorkQueue
+from fanout_core.broker.event_loop import SharedLoop
 from fanout_core.broker.exchange import Host
 from fanout_core.broker.lease import Lease, new_id
 from fanout_core.broker.policy import OPTION, Policy, policy_of
@@ -46,7 +47,7 @@ class FanoutBroker(DirectSignals, PostgresBroker):  # type: ignore[misc]
         self.session: Session | None = None
         # Dramatiq's defaults, less Prometheus: the supervisor serves the metrics.
         defaults = [kind() for kind in middleware.default_middleware if kind is not middleware.Prometheus]
-        extras = [middleware.AsyncIO(), Results(backend=RowResults(db)), _Sessions()]
+        extras = [SharedLoop(), Results(backend=RowResults(db)), _Sessions()]  # type: ignore[no-untyped-call]
         # Given a pool, the base class connects to nothing. No method that would use it is left.
         PostgresBroker.__init__(self, pool=db, results=False, middleware=[*defaults, *extras])
 

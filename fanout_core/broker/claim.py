@@ -1,5 +1,6 @@
 """A claimed message, in the form that Dramatiq's Worker and middleware expect."""
 
+from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ class Claim(MessageProxy):
     entry = -1  # Its place on the board.
     quick = False  # It was prefetched, with no thread kept free for it.
     start_by = 0.0  # After this it may have been revoked.
+    timeout = 0.0  # Seconds, if the message has a time limit of its own.
     started_at = 0.0
     ended_at = 0.0
     cancelled = False  # Its task is being cancelled, or the claim no longer stands.
@@ -49,6 +51,11 @@ class Claim(MessageProxy):
         if self.task_id is None:
             return Message.decode(self.data.encode())
         return Message(self.queue_name, self.actor_name, self.args, self.kwargs, self.options, self.message_id)
+
+    @cached_property
+    def threads(self) -> set[Future[Any]]:
+        """What its async handler has handed to threads, and has not ended."""
+        return set()
 
     def clear_exception(self) -> None:
         self._exception = None

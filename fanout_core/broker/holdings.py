@@ -44,8 +44,7 @@ class Holdings:
         """Returns false if the claim must not run."""
         if self._waiting.pop(claim.token, None) is None:
             return False
-        limit = claim.options.get("time_limit")
-        timeout = limit / 1000 if limit else self._policies[claim.actor_name].timeout
+        timeout = claim.timeout or self._policies[claim.actor_name].timeout
         # Mark first and check after: the supervisor revokes what is unmarked, and kills when nothing is marked.
         self._board.start(claim.entry, claim.token, time.monotonic() + timeout)
         now = time.monotonic()

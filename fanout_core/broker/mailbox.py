@@ -13,7 +13,9 @@ class Mailbox(Generic[T]):
 
     def __init__(self) -> None:
         self._items: deque[T] = deque()
-        self._arrived = threading.Condition(threading.Lock())
+        # Entered directly: Condition's own __enter__ is Python code, in which a handler's timeout could land.
+        self._lock = threading.Lock()
+        self._arrived = threading.Condition(self._lock)
         self._sleepers = 0
 
     def __bool__(self) -> bool:
@@ -22,13 +24,13 @@ class Mailbox(Generic[T]):
     def put(self, item: T) -> None:
         self._items.append(item)
         if self._sleepers:
-            with self._arrived:
+            with self._lock:
                 self._arrived.notify()
 
     def get(self, timeout: float = 0) -> T:
         """Raises Empty after `timeout` seconds, or sooner if another thread took the item that woke this one."""
         if not self._items:
-            with self._arrived:
+            with self._lock:
                 self._sleepers += 1  # Before the second look, so that a put in between is either seen or notifies.
                 try:
                     if not self._items:

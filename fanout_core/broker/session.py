@@ -59,6 +59,7 @@ class Session:
         try:
             # Dramatiq would keep a message with an `eta` in memory. The row's due time has served for that.
             claim.options.pop("eta", None)
+            claim.timeout = (claim.options.get("time_limit") or 0) / 1000
         except Exception:
             log.exception("message_undecodable", message_id=claim.message_id)
             self.exchange.holdings.withdraw(claim, Verdict.FAILED)

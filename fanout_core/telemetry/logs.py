@@ -29,6 +29,14 @@ _CHATTY = ("alembic", "httpx", "httpcore", "dramatiq.middleware.asyncio", "drama
 class _CurrentStderr(logging.Handler):
     """A progress bar replaces sys.stderr while it runs, so that lines print above it."""
 
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Before Python 3.13, the inherited method keeps the lock for ever if a timeout lands as it takes it."""
+        assert self.lock is not None
+        if wanted := bool(self.filter(record)):
+            with self.lock:
+                self.emit(record)
+        return wanted
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             # One write, so that the lines of several processes do not interleave.

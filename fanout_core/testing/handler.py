@@ -132,16 +132,17 @@ class _Runtime:
     def save_step(self, name: str, value: str) -> None:
         self.run.steps.setdefault(name, json.loads(value))
 
-    def request_limit(self, name: str, cost: float) -> "_Permit":
+    def request_limit(self, name: str, cost: float, outer: object) -> "_Permit":
         rate = self.run.job._catalog.limits[name].rate
         if rate and cost > rate.amount:
             raise cost_too_high(name, cost, rate.amount)
         self.run.limits.append(use := LimitUse(name, cost))
-        return _Permit(use)
+        return _Permit(name, use)
 
 
 @dataclass
 class _Permit:
+    limit: str
     use: LimitUse
 
     def wait(self) -> None:

@@ -7,7 +7,6 @@ import dramatiq
 
 from fanout_core import actors
 from fanout_core.api import Fanout
-from fanout_core.worker.starting import start
 
 
 @contextmanager
@@ -15,7 +14,7 @@ def inline_worker(app: Fanout, threads: int = 8) -> Iterator[None]:
     """Run the app's jobs and actors for the length of the block."""
     actors.install(app)
     worker = dramatiq.Worker(app.broker, worker_threads=threads, worker_timeout=20)
-    start(worker)
+    worker.start()
     try:
         yield
     finally:

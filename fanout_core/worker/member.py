@@ -34,7 +34,7 @@ class Member:
         self.kill_at = math.inf
         self.killed = False
         self.revoked_at = 0.0
-        self._stopped_since: float | None = None
+        self._since: dict[str, float] = {}
         self._unread = b""
         self._reports, reporting = os.pipe()
         os.set_blocking(self._reports, False)
@@ -79,8 +79,17 @@ class Member:
         stopped = False
         with suppress(psutil.Error):
             stopped = now - self.board.pulse > 1 and psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
-        self._stopped_since = (self._stopped_since or now) if stopped else None
-        return now - (self._stopped_since or now)
+        return self._lasted("stopped", stopped, now)
+
+    def stuck_for(self, now: float) -> float:
+        """For how many seconds on end it has left its claims untended, though nothing keeps the GIL."""
+        return self._lasted("stuck", now - self.board.pulse > 2 and now - self.board.responded_at < 2, now)
+
+    def _lasted(self, condition: str, holds: bool, now: float) -> float:
+        if not holds:
+            self._since.pop(condition, None)
+            return 0
+        return now - self._since.setdefault(condition, now)
 
     def cause_of_death(self) -> str:
         code = self.process.returncode

@@ -20,7 +20,6 @@ from fanout_core.broker.exchange import Host
 from fanout_core.telemetry import logs
 from fanout_core.telemetry.tally import Tally
 from fanout_core.worker.loading import load_app
-from fanout_core.worker.starting import start
 
 _TICK = 0.1
 _RESPOND_EVERY = 0.5  # Seconds. Several fit in the time that the supervisor gives a timed-out run to unwind.
@@ -61,7 +60,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     app.broker.emit_after("process_boot")
     worker = dramatiq.Worker(app.broker, queues=orders.queues, worker_threads=orders.threads, worker_timeout=200)
-    start(worker)
+    worker.start()
     session, loop_thread = app.broker.session, get_event_loop_thread()
     assert session is not None and loop_thread is not None
     loop_thread.loop.call_soon_threadsafe(_keep_responding, board)

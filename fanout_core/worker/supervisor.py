@@ -21,6 +21,7 @@ from fanout_core.worker.recovery import Blame, Recovery
 
 _TICK = 0.1
 _UNWIND = 2.0  # Seconds that a timed-out run gets to unwind by itself. Dramatiq's own timer ticks once a second.
+_STUCK = 300.0  # Seconds. Far longer than the deadlines of all the statements between two pulses.
 _LAST_WRITES = 2.0  # Seconds to wait for the database on the way out.
 _SLOWEST_RESTART = 10.0
 
@@ -139,7 +140,7 @@ class Supervisor:
     def _watch(self, member: Member, now: float) -> None:
         started = member.board.started()
         hung = _overdue(started, now)
-        if hung and not member.retiring:
+        if (hung or member.stuck_for(now) > _STUCK) and not member.retiring:
             log.warning("process_hung", pid=member.process.pid, timed_out=len(hung))
             self.tally.count(DEATHS, ("hung",))
             member.retire(self._settings.grace)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg2
+import pytest
 
 from fanout_core import Fanout
 from fanout_core.worker.inline import inline_worker
@@ -87,3 +88,21 @@ def test_slow_items_after_quick_ones_are_not_hoarded(fleet):
     wait_until(lambda: task.status().succeeded == 50)
     fleet.worker(threads=38)
     assert len(fleet.wait_for_notes("start", 90)) == 90
+
+
+@pytest.mark.parametrize(("action", "state"), [("cancel", "cancelled"), ("pause", "paused")])
+def test_an_item_that_waits_to_run_alone_never_starts_after_a_cancel_or_a_pause(app, url, action, state):
+    job = app.job("work")(lambda item, ctx: None)
+    hand = HandWorker(app)
+    job.submit([0])
+    hand.dispatch()
+    neighbours = hand.exchange(slots=1)
+    task = job.submit([0])
+    hand.dispatch()
+    query(url, "UPDATE fanout.queue SET deaths = 2 WHERE owner IS NULL")
+    assert hand.exchange(slots=1) == []
+    assert query(url, "SELECT count(*) FROM fanout.queue WHERE reserved") == [(1,)]
+
+    getattr(task, action)()
+    assert task.status().state == state
+    assert hand.exchange(neighbours, slots=1) == []

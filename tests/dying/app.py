@@ -15,11 +15,13 @@ from pathlib import Path
 import dramatiq
 
 from fanout_core import Item
+from fanout_core.worker import supervisor
 from tests.support.app import app, declare, follow_script, note, wait_at
 
 FOLDER = Path(os.environ["RUN_LOG"]).parent
 FOREVER = 600  # Seconds: longer than any test.
 TIMEOUT = float(os.environ.get("TIMEOUT", 1))
+supervisor._STUCK = float(os.environ.get("STUCK", supervisor._STUCK))
 
 # Calls through PyDLL keep the GIL, as a careless C extension does.
 libc_with_gil = ctypes.PyDLL(None)
@@ -84,7 +86,12 @@ def linger():
     time.sleep(FOREVER)
 
 
+def jam_exchange():
+    app.broker.session.exchange._round = lambda: time.sleep(FOREVER)
+
+
 DEEDS = {
+    "jam_exchange": jam_exchange,
     "sleep": lambda: time.sleep(FOREVER),
     "socket": read_socket,
     "spin": spin,

@@ -80,6 +80,7 @@ def test_operator_then_deployment_then_lowest_live_then_last_stored(app, url, mo
 
     with closing(declaring(7)) as seven, closing(declaring(3)) as three, closing(declaring(5)) as deployed:
         with inline_worker(seven, 1):
+            wait_for_line(app, running=0, waiting=0)
             wait_for(7, 7, 7, "code")
             with inline_worker(three, 1):
                 wait_for(3, 3, 3, "code")

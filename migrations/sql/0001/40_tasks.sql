@@ -144,7 +144,7 @@ BEGIN
         more := upto < t.total;
         DELETE FROM fanout.queue
         WHERE message_id >= fanout.message_id(t.id, t.next_position) AND message_id < fanout.message_id(t.id, upto)
-            AND owner IS NULL;
+            AND (owner IS NULL OR reserved);
         IF t.state = 'cancelling' THEN
             UPDATE fanout.item SET state = 'cancelled', due_at = NULL
             WHERE task_id = t.id AND position >= t.next_position AND position < upto AND state = 'pending'
@@ -187,7 +187,7 @@ BEGIN
     UPDATE fanout.task SET state = 'paused', error = p_reason, clearing = true, next_position = 0, last_event = last_event + 1
     WHERE id = p_task AND state IN ('pending', 'processing') RETURNING * INTO t;
     IF FOUND THEN
-        DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1) AND owner IS NULL;
+        DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1) AND (owner IS NULL OR reserved);
         PERFORM fanout.announce_state(t);
         PERFORM fanout.clear_task(t.id);
     END IF;

@@ -1,0 +1,165 @@
+"""Runs that make several calls at once, in asyncio tasks or in threads."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.sharing.watching import outcome, wait_for_line
+
+
+def assert_slot_is_kept(app, task):
+    """Another task's trip through the limit's other slot shows that every release so far has been written."""
+    assert app.submit("other", [0]).wait(30).succeeded == 1
+    wait_for_line(app, running=1, waiting=0)
+    assert task.status().state == "processing"
+
+
+@pytest.fixture
+def other(app):
+    app.limit("api", concurrency=2)
+
+    @app.job("other")
+    def other(item, ctx):
+        with ctx.limit("api"):
+            pass
+
+
+def test_calls_that_hang_time_out_though_another_waits_behind_them(app, start):
+    app.limit("api", concurrency=2)
+
+    @app.job("hang", timeout=0.3, retries=0)
+    async def hang(item, ctx):
+        async def call():
+            async with ctx.limit("api"):
+                await asyncio.Event().wait()
+
+        await asyncio.gather(call(), call(), call())
+
+    start()
+    task = hang.submit([0])
+    task.wait(10)
+    assert next(task.items()).error == "TimeoutError: timed out after 0.3 s"
+    wait_for_line(app, running=0, waiting=0)
+
+
+def test_a_wait_inside_another_limit_spends_none_of_the_timeout(app, start, gate):
+    app.limit("outer", concurrency=2)
+    app.limit("api", concurrency=1)
+
+    @app.job("holder")
+    def holder(item, ctx):
+        with ctx.limit("api"):
+            gate.wait()
+
+    @app.job("nested", timeout=1, retries=0)
+    async def nested(item, ctx):
+        async def call():
+            async with ctx.limit("api"):
+                pass
+
+        async with ctx.limit("outer"):
+            await asyncio.gather(call(), call())
+
+    @app.job("clock", timeout=1.5, retries=0)
+    async def clock(item, ctx):
+        await asyncio.Event().wait()
+
+    start()
+    holder.submit([0])
+    wait_for_line(app, running=1, waiting=0)
+    task = nested.submit([0])
+    wait_for_line(app, running=1, waiting=2)
+    assert clock.submit([0]).wait(30).failed == 1
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 1, 0, 0)
+
+
+def test_a_run_that_raises_keeps_the_slot_of_a_call_on_another_thread(app, start, gate, other):
+    entered, raised = threading.Event(), threading.Event()
+    pool = ThreadPoolExecutor(1)
+
+    @app.job("pages", retries=0)
+    def pages(item, ctx):
+        def call():
+            with ctx.limit("api"):
+                entered.set()
+                gate.wait()
+
+        pool.submit(call)
+        entered.wait()
+        raised.set()
+        raise ValueError("one page is bad")
+
+    start()
+    task = pages.submit([0])
+    assert raised.wait(30)
+    assert_slot_is_kept(app, task)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+
+
+def test_a_run_that_times_out_in_to_thread_keeps_its_slot_until_the_thread_ends(app, start, gate, other):
+    unwound = threading.Event()
+
+    @app.job("blocking", timeout=0.3, retries=0)
+    async def blocking(item, ctx):
+        try:
+            async with ctx.limit("api"):
+                await asyncio.to_thread(gate.wait)
+        finally:
+            unwound.set()
+
+    start()
+    task = blocking.submit([0])
+    assert unwound.wait(30)
+    assert_slot_is_kept(app, task)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+    wait_for_line(app, running=0, waiting=0)
+
+
+def test_steps_that_wait_for_a_limit_do_not_block_the_steps_of_its_holder(app, start, gate):
+    app.limit("api", concurrency=1)
+
+    @app.job("crowd", retries=0)
+    async def crowd(item, ctx):
+        def call():
+            with ctx.limit("api"):
+                pass
+
+        async def hold():
+            async with ctx.limit("api"):
+                held.set()
+                while not gate.is_set():
+                    await asyncio.sleep(0.005)
+                await ctx.astep("last", lambda: 1)
+
+        held = asyncio.Event()
+        holder = asyncio.create_task(hold())
+        await held.wait()
+        await asyncio.gather(holder, *(ctx.astep(str(number), call) for number in range(40)))
+
+    start()
+    task = crowd.submit([0])
+    wait_for_line(app, running=1, waiting=40)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 1, 0, 0)
+
+
+@pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt])
+def test_an_exit_in_a_subtask_fails_its_own_item_and_no_other(app, start, kind):
+    @app.job("exits", retries=0)
+    async def exits(item, ctx):
+        async def part():
+            if item.data == "exit":
+                raise kind("enough")
+
+        await asyncio.gather(part())
+
+    start()
+    task = exits.submit(["exit"])
+    task.wait(10)
+    assert next(task.items()).error == f"{kind.__name__}: enough"
+    assert outcome(exits.submit(["fine"] * 5).wait(10)) == ("completed", 5, 0, 0)
