@@ -64,6 +64,9 @@ class FanoutDriver(Driver):
     def wait(self, task: Any) -> None:
         task.wait()
 
+    def wait_for_all(self, tasks: list[Any]) -> None:
+        app.wait(tasks)
+
     def outcome(self, task: Any) -> Outcome:
         results = [item.result for item in task.items("succeeded")]
         status = task.status()

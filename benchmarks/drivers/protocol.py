@@ -71,6 +71,11 @@ class Driver(ABC):
     def wait(self, task: Any) -> None:
         """Return as soon as the task has closed."""
 
+    def wait_for_all(self, tasks: list[Any]) -> None:
+        """Return as soon as every task has closed."""
+        for task in tasks:
+            self.wait(task)
+
     @abstractmethod
     def outcome(self, task: Any) -> Outcome:
         """Read back what was stored."""
@@ -93,6 +98,8 @@ class Driver(ABC):
             # A lone task is submitted from this thread, so that a hand-over does not count as latency.
             each = map if count == 1 else threads.map
             tasks = list(each(self.submit, [items] * count, [seconds] * count))
-            for task in tasks:
-                self.wait(task)
+            if count == 1:
+                self.wait(tasks[0])
+            else:
+                self.wait_for_all(tasks)
             say(json.dumps({"started": started, "elapsed": time.perf_counter() - clock}))

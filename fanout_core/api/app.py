@@ -8,7 +8,7 @@ from fanout_core.api import submitting
 from fanout_core.api.backend import Backend
 from fanout_core.api.context import Context
 from fanout_core.api.job import Definition, Job
-from fanout_core.api.task import Task, no_such_task
+from fanout_core.api.task import Task, no_such_task, wait_for_all
 from fanout_core.broker.broker import FanoutBroker
 from fanout_core.broker.policy import Policy
 from fanout_core.store import schema, tasks
@@ -17,7 +17,7 @@ from fanout_core.vocabulary.catalog import DEFAULT_CAP, Allowance, Catalog, JobI
 from fanout_core.vocabulary.errors import InvalidInput
 from fanout_core.vocabulary.parsing import Rate, check_integer, check_name, check_seconds, parse_task_id
 from fanout_core.vocabulary.states import TaskState, parse_state
-from fanout_core.vocabulary.values import Item
+from fanout_core.vocabulary.values import Item, TaskStatus
 
 R = TypeVar("R")
 _PAGE = 100
@@ -129,6 +129,10 @@ class Fanout:
             None if job is None else check_name(job, "job"), None if state is None else parse_state(TaskState, state)
         )
         return islice(found, None if limit is None else check_integer(limit, "limit", 0))
+
+    def wait(self, tasks: Iterable[Task], timeout: float | None = None) -> list[TaskStatus]:
+        """Task.wait for many tasks, with one `timeout` for them all. Returns their statuses in the same order."""
+        return wait_for_all(self.backend, tasks, timeout)
 
     def migrate(self) -> None:
         """Create or upgrade the schema `fanout`. It is safe to call again, and from several pods at once."""

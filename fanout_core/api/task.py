@@ -3,19 +3,20 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from fanout_core.api.backend import Backend
 from fanout_core.api.following import Follower
 from fanout_core.store import events, items, listener, tasks, waiting
-from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, NotFound
+from fanout_core.vocabulary.errors import Conflict, DatabaseUnavailable, InvalidInput, NotFound
 from fanout_core.vocabulary.states import ItemState, parse_state
 from fanout_core.vocabulary.values import Event, ItemRecord, TaskStatus, Waiting
 
 _POLL = 0.5  # Seconds between reads while waiting, in case a notification was missed.
 _PAGE = 1000
+_WAIT_PAGE = 100
 
 
 class Task:
@@ -46,20 +47,7 @@ class Task:
 
         Raises TimeoutError after `timeout` seconds. It waits through a restart of the database.
         """
-        give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
-        changed = threading.Event()
-        seen = "the database did not answer"
-        with self._backend.listener.subscribed(listener.TASK, self.id, lambda _: changed.set()):
-            while True:
-                changed.clear()
-                with suppress(DatabaseUnavailable):
-                    status = self.status()
-                    if status.done:
-                        return status
-                    seen = f"it is {status.state}, with {status.settled} of {status.total or 0} items settled"
-                if (left := give_up_at - time.monotonic()) <= 0:
-                    raise TimeoutError(f"task {self.id} did not end within {timeout:g} s: {seen}")
-                changed.wait(min(left, _POLL))
+        return self._wait(time.monotonic(), timeout)
 
     def waiting(self) -> Waiting | None:
         """What holds it back, or None if it is done or all that is left of it is running."""
@@ -91,6 +79,22 @@ class Task:
     def retry_failed(self) -> None:
         """Reopen a closed task for every item that did not succeed, with fresh retries. Steps are kept."""
         self._control("retry")
+
+    def _wait(self, since: float, timeout: float | None) -> TaskStatus:
+        give_up_at = since + (math.inf if timeout is None else timeout)
+        changed = threading.Event()
+        seen = "the database did not answer"
+        with self._backend.listener.subscribed(listener.TASK, self.id, lambda _: changed.set()):
+            while True:
+                changed.clear()
+                with suppress(DatabaseUnavailable):
+                    status = self.status()
+                    if status.done:
+                        return status
+                    seen = f"it is {status.state}, with {status.settled} of {status.total or 0} items settled"
+                if (left := give_up_at - time.monotonic()) <= 0:
+                    raise TimeoutError(f"task {self.id} did not end within {timeout:g} s: {seen}")
+                changed.wait(min(left, _POLL))
 
     def _stream_events(self, follower: Follower) -> Iterator[Event]:
         changed = threading.Event()
@@ -136,6 +140,25 @@ class Task:
 
     def __hash__(self) -> int:
         return hash(self._number)
+
+
+def wait_for_all(backend: Backend, given: Iterable[Task], timeout: float | None) -> list[TaskStatus]:
+    """See Fanout.wait. It waits on the first task that is not done, and then reads on from there in pages."""
+    since, wanted = time.monotonic(), list(given)
+    for task in wanted:
+        if not isinstance(task, Task) or task._backend is not backend:
+            raise InvalidInput(f"wait takes tasks of this app, not {task!r:.80}", "tasks")
+    statuses: list[TaskStatus] = []
+    while page := wanted[len(statuses) : len(statuses) + _WAIT_PAGE]:
+        done: dict[str, TaskStatus] = {}
+        with suppress(DatabaseUnavailable):
+            done = tasks.done(backend.db, [task._number for task in page])
+        for task in page:
+            if task.id not in done:
+                statuses.append(task._wait(since, timeout))
+                break
+            statuses.append(done[task.id])
+    return statuses
 
 
 def no_such_task(task_id: str) -> NotFound:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from fanout_core.store import arrays
 from fanout_core.store.borrowed import Borrowed
 from fanout_core.store.database import Database, Executor, Row
 from fanout_core.vocabulary.states import TaskState
@@ -82,6 +83,16 @@ def to_status(row: Row) -> TaskStatus:
 def status(db: Executor, task_id: int) -> TaskStatus | None:
     rows = db.rows(f"SELECT {STATUS_COLUMNS} FROM fanout.task t WHERE id = %(id)s", {"id": task_id})
     return to_status(rows[0]) if rows else None
+
+
+def done(db: Executor, task_ids: Iterable[int]) -> dict[str, TaskStatus]:
+    """Those of these tasks that have closed and whose `on_finish` has ended, by id."""
+    rows = db.rows(
+        f"""SELECT {STATUS_COLUMNS} FROM fanout.task t
+            WHERE id = ANY (%(ids)s) AND closed_at IS NOT NULL AND NOT finishing""",
+        {"ids": arrays.plain(task_ids)},
+    )
+    return {status.id: status for status in map(to_status, rows)}
 
 
 def page(db: Executor, *, job: str | None, state: TaskState | None, before: int | None, limit: int) -> list[TaskStatus]:
