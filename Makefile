@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/fanout demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,13 +1,18 @@
 """A run's places in limits' lines."""
 
 import asyncio
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from dramatiq.asyncio import get_event_loop_thread
+
 from fanout_core.actors.timer import Timer
+from fanout_core.api.limit import innermost_in
 from fanout_core.broker.claim import Claim
 from fanout_core.broker.limiter import STALE_GRANT
 from fanout_core.broker.session import Session
@@ -33,6 +38,7 @@ class Permits:
         self._working: set[Permit] = set()
         self._standing = False
         self._closed = False
+        timer.on_timeout = self._call_off_waiters
 
     def request(self, limit: str, cost: float, outer: "Permit | None") -> "Permit":
         with self.timer.shielded(), self._changed:
@@ -72,11 +78,22 @@ class Permits:
         with self._changed:
             permits = self.close()
             for waiter in list(self._waiting):
-                waiter.free()
-            elsewhere = [each for each in permits if each.thread not in (None, threading.get_ident())]
+                waiter.release()
+            ours = (threading.current_thread(), get_event_loop_thread())
+            elsewhere = [each for each in self._nested if each.kept or each.thread not in ours]
+        if elsewhere:
+            # The run's traceback may be all that keeps an unfinished generator inside its block.
+            traceback.clear_frames(sys.exc_info()[2])
+        with self._changed:
             self._changed.wait_for(lambda: self._nested.keys().isdisjoint(elsewhere))
         for permit in permits:
-            permit.free()
+            permit.release()
+
+    def _call_off_waiters(self) -> None:
+        """A timeout cancels the waiters that are coroutines, but does not reach a waiting thread."""
+        for waiter in self._waiting.copy():
+            if waiter.holder is None:
+                waiter.call_off()
 
     def _update(self, permit: "Permit", nesting: int) -> None:
         if (outer := permit.outer) in self._nested:
@@ -88,21 +105,21 @@ class Permits:
 
 
 class Permit:
-    """It was taken by the asyncio task `holder`, or else on `thread`."""
+    """It was taken on `thread`, in the asyncio task `holder` if any. One that is `kept` has outlived its block."""
 
     def __init__(self, permits: Permits, limit: str, cost: float, outer: "Permit | None") -> None:
         self.limit = limit
         self.outer = outer
         self.holder: asyncio.Task[Any] | None = None
-        self.thread: int | None = None
+        self.thread = threading.current_thread()
         self.entered = False
+        self.kept = False
         self._permits = permits
         self._limiter = permits.session.limiter
         self._began = time.monotonic()
         self._ticket = self._limiter.request(limit, permits.claim, cost)
 
     def wait(self) -> None:
-        self.thread = threading.get_ident()
         with self._permits.timer.shielded():
             for start in self._turns():
                 time.sleep(_seconds_until(start.result()))
@@ -114,15 +131,28 @@ class Permit:
             await asyncio.sleep(_seconds_until(await asyncio.wrap_future(start)))
         self._enter()
 
-    def release(self, shut: float | None) -> None:
-        """After a timeout, its call may be going on in a thread. The run then frees it when that has ended."""
-        if not (self.entered and self._permits.timer.fired and self._permits.claim.threads):
-            self.free(shut)
+    def call_off(self) -> None:
+        self._limiter.call_off(self._ticket)
 
-    def free(self, shut: float | None = None) -> None:
+    def release(self) -> None:
         with self._permits.timer.shielded():
-            self._limiter.release(self._ticket, shut)
+            self._limiter.release(self._ticket)
             self._permits.remove(self)
+
+    def abandon(self, shut: float | None) -> None:
+        """An error or a cancel does not end what the block has handed to threads, so the slot is kept meanwhile."""
+        if shut:
+            with self._permits.timer.shielded():
+                self._limiter.shut(self.limit, shut)
+        for call, context in self._permits.claim.threads.copy().items():
+            if not call.done() and self._surrounds(innermost_in(context)):
+                self.kept, self.holder = True, None
+                call.add_done_callback(lambda _: self.abandon(None))
+                return
+        self.release()
+
+    def _surrounds(self, inner: "Permit | None") -> bool:
+        return inner is not None and (inner is self or self._surrounds(inner.outer))
 
     def _turns(self) -> Iterator[Future[float | None]]:
         """A run that was frozen past its turn asks for another."""

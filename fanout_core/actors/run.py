@@ -61,12 +61,13 @@ class Run:
         finally:
             if self._timer.fired:
                 self._timer.stop()  # TimedOut may have landed in the first one.
-                # The run keeps its slots while its threads go on. The supervisor ends those that never return.
-                wait(list(self.claim.threads))
             if permits := self._end_requests():
                 permits.release_all()
                 limit.forget_nesting()
                 self.session.limiter.report_shuts()
+            if self._timer.fired:
+                # The run keeps its place while its threads go on. The supervisor ends those that never return.
+                wait(list(self.claim.threads))
 
     def close(self) -> None:
         self._timer.close()
@@ -101,7 +102,7 @@ class Run:
         value, error = ended.result()
         self._timer.cancel_with(None)
         if error is not None:
-            raise TimedOut if self._timer.fired and isinstance(error, asyncio.CancelledError) else error
+            raise TimedOut if self._timer.fired and isinstance(error, asyncio.CancelledError | Interrupted) else error
         result: T = value
         return result
 

@@ -20,6 +20,7 @@ class Timer:
     """Raises TimedOut, once, in the thread that made it. Dramatiq's TimeLimit cannot be paused for a limit's wait."""
 
     fired = False
+    on_timeout: Callable[[], object] | None = None  # Called from another thread, with this timer's lock held.
 
     def __init__(self, board: Board, entry: int, timeout: float) -> None:
         self._board = board
@@ -31,6 +32,7 @@ class Timer:
         self._closed = False
         self._holds = 0
         self._shields = 0
+        self._put_off = False
         self._left = 0.0
         self._cancel: Callable[[], object] | None = None
 
@@ -68,14 +70,19 @@ class Timer:
     @contextmanager
     def shielded(self) -> Iterator[None]:
         """Keep TimedOut out of Fanout's own waits and writes. It is raised afterwards."""
-        mine = threading.get_ident() == self._thread
+        if threading.get_ident() != self._thread:
+            yield
+            return
         with self._lock:
-            self._shields += mine
+            self._shields += 1
         try:
             yield
         finally:
             with self._lock:
-                self._shields -= mine
+                self._shields -= 1
+                if self._put_off and not self._shields:
+                    self._put_off = False
+                    raise TimedOut
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -93,12 +100,16 @@ class Timer:
 
     def check(self, now: float) -> None:
         with self._lock:
-            if self._armed and not self.fired and now > self._deadline and not self._shields:
+            if self._armed and not self.fired and now > self._deadline:
                 self.fired = True
                 if self._cancel:
                     self._cancel()
+                elif self._shields:
+                    self._put_off = True
                 else:
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(TimedOut))
+                if self.on_timeout:
+                    self.on_timeout()
 
 
 def _meet_pending_exception() -> None:

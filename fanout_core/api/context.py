@@ -5,11 +5,11 @@ import contextvars
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
 from fanout_core.api.limit import LimitBlock, Limits
+from fanout_core.broker.event_loop import ClaimThreads
 from fanout_core.vocabulary.encoding import RESULT_LIMIT, check_key, encode
 from fanout_core.vocabulary.errors import InvalidInput, Misuse
 from fanout_core.vocabulary.values import Params
@@ -17,7 +17,7 @@ from fanout_core.vocabulary.values import Params
 T = TypeVar("T")
 
 # asyncio's own pool has as few as five threads. Steps that wait for a limit could fill it, and block its holder.
-_step_threads = ThreadPoolExecutor(256, thread_name_prefix="fanout-step")
+_step_threads = ClaimThreads(256, thread_name_prefix="fanout-step")
 
 
 class Runtime(Limits, Protocol):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from types import TracebackType
 from typing import Any, Protocol
 
@@ -26,7 +26,10 @@ class Permit(Protocol):
 
     async def wait_async(self) -> None: ...
 
-    def release(self, shut: float | None) -> None: ...
+    def release(self) -> None: ...
+
+    def abandon(self, shut: float | None) -> None:
+        """Release it after an error in its block. With `shut`, nobody is granted the limit for that many seconds."""
 
 
 class Limits(Protocol):
@@ -58,7 +61,7 @@ class LimitBlock:
         try:
             permit.wait()
         except BaseException:
-            permit.release(None)
+            permit.release()
             raise
         self._enter(permit)
 
@@ -67,7 +70,7 @@ class LimitBlock:
         try:
             await permit.wait_async()
         except BaseException:
-            permit.release(None)
+            permit.release()
             raise
         self._enter(permit)
 
@@ -76,7 +79,10 @@ class LimitBlock:
     ) -> None:
         permit, outer = self._entered.pop()
         _innermost.set(outer)
-        permit.release(_shut_for(error) if error is not None else None)
+        if error is None:
+            permit.release()
+        else:
+            permit.abandon(_shut_for(error))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -95,6 +101,11 @@ class LimitBlock:
     def _enter(self, permit: Permit) -> None:
         self._entered.append((permit, _innermost.get()))
         _innermost.set(permit)
+
+
+def innermost_in(context: Context) -> Any:
+    """The permit of the innermost block that was open in that context, or None."""
+    return context.get(_innermost)
 
 
 def forget_nesting() -> None:

@@ -1,7 +1,7 @@
 """A claimed message, in the form that Dramatiq's Worker and middleware expect."""
 
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -53,9 +53,9 @@ class Claim(MessageProxy):
         return Message(self.queue_name, self.actor_name, self.args, self.kwargs, self.options, self.message_id)
 
     @cached_property
-    def threads(self) -> set[Future[Any]]:
-        """What its async handler has handed to threads, and has not ended."""
-        return set()
+    def threads(self) -> dict[Future[Any], Context]:
+        """What its async handler has handed to threads and has not ended, each with the context that it came from."""
+        return {}
 
     def clear_exception(self) -> None:
         self._exception = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from dramatiq import Broker, Worker, middleware
@@ -20,19 +21,19 @@ class SharedLoop(middleware.AsyncIO):
 
     def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
         thread = _LoopThread(self.logger)
-        thread.loop.set_default_executor(_ClaimThreads())
+        thread.loop.set_default_executor(ClaimThreads())
         thread.start(timeout=_START_SECONDS)
         set_event_loop_thread(thread)
 
 
-class _ClaimThreads(ThreadPoolExecutor):
+class ClaimThreads(ThreadPoolExecutor):
     """Notes each call on the claim that makes it. Cancelling a coroutine does not end its `to_thread`."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(fn, *args, **kwargs)
         if claim := current_claim.get():
-            claim.threads.add(call)
-            call.add_done_callback(claim.threads.discard)
+            claim.threads[call] = copy_context()
+            call.add_done_callback(claim.threads.pop)
         return call
 
 

@@ -62,15 +62,23 @@ class Limiter:
             self._ask_now(line)
         return ticket
 
-    def release(self, ticket: Ticket, shut: float | None = None) -> None:
-        """With `shut`, nobody is granted the limit for that many seconds."""
+    def release(self, ticket: Ticket) -> None:
         with self._changed:
-            line = self._lines[ticket.limit]
-            line.tickets.pop(ticket.number, None)
+            self._lines[ticket.limit].tickets.pop(ticket.number, None)
+            self.call_off(ticket)
+
+    def call_off(self, ticket: Ticket) -> None:
+        """End the ticket's wait, unless it has been granted."""
+        with self._changed:
             if not ticket.start.done():
                 ticket.start.set_result(None)
-            if shut:
-                line.shut_until = max(line.shut_until, time.monotonic() + shut)
+            self._ask_now(self._lines[ticket.limit])
+
+    def shut(self, limit: str, seconds: float) -> None:
+        """Let nobody be granted the limit for that long."""
+        with self._changed:
+            line = self._lines[limit]
+            line.shut_until = max(line.shut_until, time.monotonic() + seconds)
             self._ask_now(line)
 
     def report_shuts(self) -> None:

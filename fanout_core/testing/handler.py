@@ -151,5 +151,8 @@ class _Permit:
     async def wait_async(self) -> None:
         pass
 
-    def release(self, shut: float | None) -> None:
+    def release(self) -> None:
+        pass
+
+    def abandon(self, shut: float | None) -> None:
         self.use.shut_for = shut

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.sharing.watching import outcome, wait_for_line
+from tests.support.waiting import wait_until
 
 
 def assert_slot_is_kept(app, task):
@@ -100,23 +101,136 @@ def test_a_run_that_raises_keeps_the_slot_of_a_call_on_another_thread(app, start
     assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
 
 
-def test_a_run_that_times_out_in_to_thread_keeps_its_slot_until_the_thread_ends(app, start, gate, other):
-    unwound = threading.Event()
+@pytest.mark.parametrize("ending", ["timeout", "group", "wait_for", "sibling"])
+@pytest.mark.parametrize("through", ["to_thread", "astep"])
+def test_a_block_that_is_cut_short_keeps_its_slot_until_its_thread_ends(app, start, gate, other, ending, through):
+    entered, left = threading.Event(), threading.Event()
 
-    @app.job("blocking", timeout=0.3, retries=0)
-    async def blocking(item, ctx):
+    def blocking():
+        entered.set()
+        gate.wait()
+
+    @app.job("cut", timeout=1 if ending == "timeout" else 60, retries=0)
+    async def cut(item, ctx):
+        async def fail():
+            await asyncio.to_thread(entered.wait)
+            raise ValueError("one page is bad")
+
+        async def call():
+            try:
+                async with ctx.limit("api"):
+                    work = asyncio.to_thread(blocking) if through == "to_thread" else ctx.astep("call", blocking)
+                    # A step waits out a cancel, so only a task of its own lets the block end before it.
+                    work = asyncio.shield(work) if through == "astep" else work
+                    await asyncio.gather(work, *([fail()] if ending == "sibling" else []))
+            finally:
+                left.set()
+
+        if ending == "group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(call())
+                await fail()
+        await asyncio.wait_for(call(), 1 if ending == "wait_for" else None)
+
+    start()
+    task = cut.submit([0])
+    assert left.wait(30) and entered.is_set()
+    assert_slot_is_kept(app, task)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+    wait_for_line(app, running=0, waiting=0)
+
+
+def test_clean_up_after_a_timeout_gets_the_slot_that_its_own_thread_kept(app, start, gate):
+    app.limit("api", concurrency=1)
+    cleaned = []
+
+    @app.job("upload", timeout=0.3, retries=0)
+    async def upload(item, ctx):
         try:
             async with ctx.limit("api"):
                 await asyncio.to_thread(gate.wait)
         finally:
-            unwound.set()
+            async with ctx.limit("api"):
+                cleaned.append(gate.is_set())
 
     start()
-    task = blocking.submit([0])
-    assert unwound.wait(30)
+    task = upload.submit([0])
+    wait_for_line(app, running=1, waiting=1)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+    assert cleaned == [True]
+
+
+@pytest.mark.parametrize("waiter", ["to_thread", "astep", "the handler's thread"])
+def test_a_timeout_ends_the_threads_that_wait_for_a_limit(app, start, gate, waiter):
+    app.limit("api", concurrency=1)
+    calls, entered = [], threading.Event()
+
+    def call(ctx):
+        with ctx.limit("api"):
+            calls.append(ctx)
+            entered.set()
+            gate.wait()
+
+    async def in_tasks(item, ctx):
+        hand_over = ctx.astep if waiter == "astep" else lambda _, fn: asyncio.to_thread(fn)
+        await asyncio.gather(*(hand_over(str(number), lambda: call(ctx)) for number in range(3)))
+
+    def in_threads(item, ctx):
+        threading.Thread(target=call, args=[ctx]).start()
+        entered.wait()
+        call(ctx)
+
+    job = app.job("late", timeout=0.5, retries=0)(in_threads if waiter == "the handler's thread" else in_tasks)
+    start()
+    task = job.submit([0])
+    wait_until(lambda: calls and calls[0].cancelled)
+    wait_for_line(app, running=1, waiting=0)
+    gate.set()
+    task.wait(30)
+    assert (len(calls), next(task.items()).error) == (1, "TimeoutError: timed out after 0.5 s")
+    wait_for_line(app, running=0, waiting=0)
+
+
+def test_a_run_that_raises_keeps_the_slot_of_a_call_on_another_event_loop(app, start, gate, other):
+    entered, raised = threading.Event(), threading.Event()
+
+    @app.job("pages", retries=0)
+    def pages(item, ctx):
+        async def call():
+            async with ctx.limit("api"):
+                entered.set()
+                await asyncio.to_thread(gate.wait)
+
+        threading.Thread(target=asyncio.run, args=[call()]).start()
+        entered.wait()
+        raised.set()
+        raise ValueError("one page is bad")
+
+    start()
+    task = pages.submit([0])
+    assert raised.wait(30)
     assert_slot_is_kept(app, task)
     gate.set()
     assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+
+
+def test_a_stream_that_is_read_on_a_thread_and_left_unfinished_frees_its_slot(app, start, other):
+    @app.job("stream", retries=0)
+    async def read(item, ctx):
+        def stream():
+            with ctx.limit("api"):
+                yield from ["bad", "2"]
+
+        chunks = stream()
+        while chunk := await asyncio.to_thread(next, chunks, None):
+            int(chunk)
+
+    start()
+    task = read.submit([0])
+    task.wait(30)
+    assert next(task.items()).error.startswith("ValueError: invalid literal")
     wait_for_line(app, running=0, waiting=0)
 
 

@@ -189,6 +189,16 @@ def test_a_run_that_has_just_come_through_a_long_wait_for_a_limit_is_untouched(s
     assert_untouched(scene)
 
 
+def test_a_busy_limit_is_no_excuse_for_a_run_that_never_took_it(scene):
+    worker = scene.worker()
+    task = scene.dispatched(worker, scene.plain, 1)
+    worker.exchange(slots=1)
+    scene.pass_time(3 * HOUR)
+    scene.dispatched(worker, scene.elsewhere, 1)
+    assert scene.trade(worker, "api", *worker.exchange(slots=1)) == 1
+    assert scene.sweep().force_closed.keys() == {task.id}
+
+
 def test_a_limit_whose_holder_hangs_is_no_excuse(scene):
     worker = scene.worker()
     task = scene.dispatched(worker, scene.plain, 2)

@@ -1,7 +1,7 @@
 -- Lock order, for every transaction:
 --   worker lock -> worker and process rows -> task rows, by id -> queue lock -> messages -> items, steps, events
 --   -> the declarations lock.
--- A limit's lock comes before its process row, and is never held with any other.
+-- A limit's lock comes before its process row. Its holder waits for no other lock, and skips locked messages.
 -- A claim takes no task lock and skips locked messages. Every other writer of a task's messages or items holds the task's row.
 
 -- A later migration that older code can still use says so here, and that code then accepts it.
@@ -131,6 +131,7 @@ CREATE TABLE fanout.queue (
 
     owner bigint,
     token bigint,
+    -- Moves up when its run is granted a limit.
     claimed_at timestamptz,
     deaths smallint NOT NULL DEFAULT 0,
     -- One of its deaths took the whole worker.

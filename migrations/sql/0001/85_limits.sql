@@ -69,6 +69,11 @@ BEGIN
                 EXIT;
             END IF;
             UPDATE fanout.slot SET held = true WHERE limit_name = p_limit AND owner = w.owner AND ticket = w.ticket;
+            -- A wait stops the timeout, so the sweeper counts that from the run's latest grant.
+            UPDATE fanout.queue SET claimed_at = moment WHERE ctid = (
+                SELECT ctid FROM fanout.queue
+                WHERE message_id = w.message_id AND token = w.token AND claimed_at < moment - interval '10 s'
+                FOR NO KEY UPDATE SKIP LOCKED);
             IF unit > 0 AND w.cost > 0 THEN
                 INSERT INTO fanout.spend VALUES (p_limit, p.spent, start);
                 p.spent := p.spent + w.cost;

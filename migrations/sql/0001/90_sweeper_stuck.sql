@@ -23,10 +23,7 @@ BEGIN
                 AND s.message_id = ANY (ARRAY(SELECT message_id FROM fanout.slot WHERE limit_name = a.name AND held))
         )
         SELECT max(least(fanout.alive_until(w), greatest(
-            -- A wait for a limit stops the timeout, and leaves no trace. It cannot have outlasted the latest grant.
-            coalesce(fanout.seconds((w.actors ->> q.actor_name)::float8) + greatest(q.claimed_at, (
-                SELECT max(c.granted_at) FROM fanout.declaration d JOIN fanout.pace c ON c.limit_name = d.name
-                WHERE d.worker_id = w.id AND d.kind = 'limit')), 'infinity'),
+            coalesce(fanout.seconds((w.actors ->> q.actor_name)::float8) + q.claimed_at, 'infinity'),
             (SELECT max(CASE WHEN a.concurrency = 0 OR a.rate = 0 THEN 'infinity' ELSE
                     greatest(c.shut_until, c.granted_at + fanout.seconds(greatest(c.last_cost / a.rate, 1) * a.period)) END)
                 FROM fanout.slot s
