@@ -14,7 +14,7 @@ from dramatiq_pg import PostgresBroker
 from fanout_core.broker import declaring
 from fanout_core.broker.board import Board
 from fanout_core.broker.claim import current_claim
-from fanout_core.broker.consumer import Consumer, WorkQueue
+from fanout_core.broker.consumer import Consumer
 from fanout_core.broker.event_loop import SharedLoop
 from fanout_core.broker.exchange import Host
 from fanout_core.broker.lease import Lease, new_id
@@ -93,7 +93,7 @@ class FanoutBroker(DirectSignals, PostgresBroker):  # type: ignore[misc]
         """`prefetch` is ignored: it follows the measured duration of the queue's messages."""
         if self.session is None:
             raise FanoutError("this broker delivers messages only to a running dramatiq.Worker")
-        return self.session.consumer(queue_name, timeout / 1000)
+        return Consumer(self.session.exchange.holdings, timeout / 1000)
 
     def flush(self, queue_name: str) -> None:
         """Drop the queue's waiting and finished messages. Tasks are left alone: cancel those."""
@@ -149,11 +149,14 @@ class _Sessions(Middleware):
             self._lease.start()
             host = Host(self._lease.worker_id, new_id(), Board(), Tally())
         broker.session = Session(broker.pool, host, queues, broker.policies(), worker.worker_threads)
-        worker.work_queue = WorkQueue(broker.session.exchange.holdings)  # type: ignore[assignment]
+        worker.work_queue = broker.session.work_queue  # type: ignore[assignment]
 
     def after_worker_boot(self, broker: FanoutBroker, worker: Worker) -> None:
         # Each thread sets its own flag as it begins, which would undo a stop that came first.
-        while any(each.is_alive() and not each.running for each in (*worker.workers, *worker.consumers.values())):
+        while any(each.is_alive() and not each.running for each in worker.workers):
+            time.sleep(0.001)
+        # A claim is acknowledged through its queue's consumer, which that queue's thread makes after setting its flag.
+        while any(each.is_alive() and each.consumer is None for each in worker.consumers.values()):
             time.sleep(0.001)
         if broker.session:
             broker.session.start()

@@ -13,18 +13,15 @@ from fanout_core.vocabulary.states import Verdict
 
 
 class Consumer(dramatiq.Consumer):
-    """One queue's claims. It does no I/O and keeps no state, so Dramatiq may rebuild it at will."""
+    """Takes one queue's acknowledgements. It does no I/O and keeps no state, so Dramatiq may rebuild it at will."""
 
-    def __init__(self, arrivals: Mailbox[Claim], holdings: Holdings, timeout: float) -> None:
-        self._arrivals = arrivals
+    def __init__(self, holdings: Holdings, timeout: float) -> None:
         self._holdings = holdings
         self._timeout = timeout
 
-    def __next__(self) -> Claim | None:
-        try:
-            return self._arrivals.get(timeout=self._timeout)
-        except Empty:
-            return None
+    def __next__(self) -> None:
+        """Claims go straight to the WorkQueue, which saves each a hop through this consumer's thread."""
+        time.sleep(self._timeout)
 
     def ack(self, message: Claim) -> None:
         if message.outcome is None:
@@ -44,16 +41,16 @@ class WorkQueue:
 
     def __init__(self, holdings: Holdings) -> None:
         self._holdings = holdings
-        self._entries: Mailbox[tuple[int, Claim]] = Mailbox()
+        self._entries: Mailbox[Claim] = Mailbox()
         self.put = self._entries.put
 
     def get(self, timeout: float) -> tuple[int, Claim]:
         while True:
-            entry = self._entries.get(timeout=timeout)
-            if self._holdings.start(entry[1]):
-                current_claim.set(entry[1])
-                logs.subject.set(entry[1])
-                return entry
+            claim = self._entries.get(timeout=timeout)
+            if self._holdings.start(claim):
+                current_claim.set(claim)
+                logs.subject.set(claim)
+                return 0, claim
 
     def task_done(self) -> None:
         current_claim.set(None)

@@ -7,10 +7,9 @@ from contextlib import ExitStack
 import structlog
 
 from fanout_core.broker.claim import Claim
-from fanout_core.broker.consumer import Consumer
+from fanout_core.broker.consumer import WorkQueue
 from fanout_core.broker.exchange import Exchange, Host
 from fanout_core.broker.limiter import Limiter
-from fanout_core.broker.mailbox import Mailbox
 from fanout_core.broker.policy import Policy
 from fanout_core.store import listener
 from fanout_core.store.database import Database
@@ -25,11 +24,11 @@ class Session:
     def __init__(self, db: Database, host: Host, queues: list[str], policies: Mapping[str, Policy], threads: int):
         self.db = db
         self.host = host
-        self._arrivals: dict[str, Mailbox[Claim]] = {queue: Mailbox() for queue in queues}
         self._stack = ExitStack()
         own = db.with_pool(1)
         self._stack.callback(own.close)
         self.exchange = Exchange(own, host, queues, policies, threads, self._deliver)
+        self.work_queue = WorkQueue(self.exchange.holdings)
         self.limiter = Limiter(db, host)
 
     def start(self) -> None:
@@ -44,9 +43,6 @@ class Session:
         self._stack.enter_context(ears.subscribed(listener.STOP, None, self.exchange.recheck))
         self._stack.enter_context(ears.subscribed(listener.LIMIT, str(self.host.process_id), self.limiter.wake))
 
-    def consumer(self, queue: str, timeout: float) -> Consumer:
-        return Consumer(self._arrivals.setdefault(queue, Mailbox()), self.exchange.holdings, timeout)
-
     def drain(self) -> None:
         """Claim nothing more, and hand back what has not started or is waiting for a limit."""
         self.host.board.drain()
@@ -57,11 +53,9 @@ class Session:
 
     def _deliver(self, claim: Claim) -> None:
         try:
-            # Dramatiq would keep a message with an `eta` in memory. The row's due time has served for that.
-            claim.options.pop("eta", None)
             claim.timeout = (claim.options.get("time_limit") or 0) / 1000
         except Exception:
             log.exception("message_undecodable", message_id=claim.message_id)
             self.exchange.holdings.withdraw(claim, Verdict.FAILED)
         else:
-            self._arrivals[claim.queue_name].put(claim)
+            self.work_queue.put(claim)
