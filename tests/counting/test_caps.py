@@ -33,6 +33,32 @@ def test_an_uncommitted_claim_holds_its_slot(app, url):
     assert query(url, "SELECT count(*) FROM fanout.queue WHERE state = 'consumed'") == [(1,)]
 
 
+def test_a_settle_commits_before_its_claim_waits_for_the_queue(app, url):
+    app.queue("single", concurrency=1)
+    task = app.job("work", queue="single")(lambda item, ctx: None).submit(range(5))
+    worker = HandWorker(app)
+    worker.dispatch()
+    first = worker.exchange(slots=1)
+    with ThreadPoolExecutor(1) as pool, closing(psycopg2.connect(url)) as holder:
+        holder.cursor().execute("SELECT fanout.lock_queue('single')")
+        second = pool.submit(worker.exchange, first, slots=1)
+        blocked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'"
+        wait_until(lambda: query(url, blocked))
+        assert task.status().succeeded == 1
+        holder.commit()
+        assert len(second.result()) == 1
+
+
+def test_a_slot_is_handed_over_in_one_commit(app, url):
+    app.queue("single", concurrency=1)
+    app.job("work", queue="single")(lambda item, ctx: None).submit(range(5))
+    worker = HandWorker(app)
+    worker.dispatch()
+    worker.exchange(worker.exchange(slots=1), slots=1)
+    [settled] = query(url, "SELECT xmin::text FROM fanout.item WHERE state = 'succeeded'")
+    assert query(url, "SELECT xmin::text FROM fanout.queue WHERE state = 'consumed'") == [settled]
+
+
 def test_the_lowest_declared_cap_holds_for_all_workers(fleet):
     for worker in [fleet.worker(CAP=cap, threads=2, ready=False) for cap in (20, 3, 10)]:
         worker.wait_for_log("worker_ready")

@@ -12,6 +12,12 @@ LANGUAGE sql AS $$ SELECT pg_advisory_xact_lock(1717661233, hashint8(worker_id))
 CREATE FUNCTION fanout.lock_queue(name text) RETURNS void
 LANGUAGE sql AS $$ SELECT pg_advisory_xact_lock(1717661234, hashtext(name)) $$;
 
+-- Take a claim's two locks if they are free. It never waits, so it is safe out of the lock order.
+CREATE FUNCTION fanout.try_claim_locks(worker_id bigint, queue text) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT pg_try_advisory_xact_lock(1717661233, hashint8(worker_id)) AND pg_try_advisory_xact_lock(1717661234, hashtext(queue))
+$$;
+
 CREATE FUNCTION fanout.lock_limit(name text) RETURNS void
 LANGUAGE sql AS $$ SELECT pg_advisory_xact_lock(1717661235, hashtext(name)) $$;
 

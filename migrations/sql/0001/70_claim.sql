@@ -215,7 +215,7 @@ BEGIN
 END $$;
 
 -- A process's one round trip: settle what it has finished, then claim from each queue.
--- Each part commits on the server before the reply is built, so a client that freezes holds no lock.
+-- Everything commits on the server before the reply is built, so a client that freezes holds no lock.
 CREATE PROCEDURE fanout.exchange(
     p_worker bigint, p_process bigint, p_epoch bigint,
     p_ids uuid[], p_tokens bigint[], p_tasks bigint[], p_positions integer[], p_verdicts text[], p_payloads text[], p_delays float8[],
@@ -234,7 +234,10 @@ BEGIN
     END IF;
     IF cardinality(p_ids) > 0 THEN
         PERFORM fanout.settle(p_ids, p_tokens, p_tasks, p_positions, p_verdicts, p_payloads, p_delays);
-        COMMIT AND CHAIN;
+        -- Threads stand idle until a claim for slow items returns, so it shares the settle's commit if it need not wait.
+        IF (CASE WHEN p_spares[1] = 0 THEN fanout.try_claim_locks(p_worker, p_queues[1]) END) IS NOT TRUE THEN
+            COMMIT AND CHAIN;
+        END IF;
     END IF;
     FOR n IN 1..cardinality(p_queues) LOOP
         part := fanout.claim(p_worker, p_process, p_epoch, p_queues[n], p_control, p_work, p_slots, p_spares[n], p_freed[n]);
