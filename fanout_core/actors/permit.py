@@ -1,12 +1,14 @@
 """A run's places in limits' lines."""
 
 import asyncio
+import gc
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
+from types import TracebackType
 from typing import Any
 
 from dramatiq.asyncio import get_event_loop_thread
@@ -83,7 +85,7 @@ class Permits:
             elsewhere = [each for each in self._nested if each.kept or each.thread not in ours]
         if elsewhere:
             # The run's traceback may be all that keeps an unfinished generator inside its block.
-            traceback.clear_frames(sys.exc_info()[2])
+            _clear_finished_frames(sys.exc_info()[2])
         with self._changed:
             self._changed.wait_for(lambda: self._nested.keys().isdisjoint(elsewhere))
         for permit in permits:
@@ -139,15 +141,15 @@ class Permit:
             self._limiter.release(self._ticket)
             self._permits.remove(self)
 
-    def abandon(self, shut: float | None) -> None:
-        """An error or a cancel does not end what the block has handed to threads, so the slot is kept meanwhile."""
+    def leave(self, shut: float | None) -> None:
+        """Steps and thread calls may outlive the block in which they began, so the slot is kept meanwhile."""
         if shut:
             with self._permits.timer.shielded():
                 self._limiter.shut(self.limit, shut)
-        for call, context in self._permits.claim.threads.copy().items():
+        for call, context in self._permits.claim.calls.copy().items():
             if not call.done() and self._surrounds(innermost_in(context)):
                 self.kept, self.holder = True, None
-                call.add_done_callback(lambda _: self.abandon(None))
+                call.add_done_callback(lambda _: self.leave(None))
                 return
         self.release()
 
@@ -168,6 +170,13 @@ class Permit:
     def _enter(self) -> None:
         self._permits.enter(self)
         self._permits.session.host.tally.observe(LIMIT_WAIT, (self.limit,), [time.monotonic() - self._began])
+
+
+def _clear_finished_frames(trace: TracebackType | None) -> None:
+    """Before Python 3.13, `traceback.clear_frames` also closes suspended coroutines, which other runs may share."""
+    for frame, _ in traceback.walk_tb(trace):
+        if gc.is_tracked(frame):  # CPython tracks a frame only once its function has ended.
+            frame.clear()
 
 
 def _seconds_until(start: float | None) -> float:

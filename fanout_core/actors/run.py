@@ -67,7 +67,7 @@ class Run:
                 self.session.limiter.report_shuts()
             if self._timer.fired:
                 # The run keeps its place while its threads go on. The supervisor ends those that never return.
-                wait(list(self.claim.threads))
+                wait(list(self.claim.calls))
 
     def close(self) -> None:
         self._timer.close()
@@ -143,7 +143,7 @@ class Run:
 
     @property
     def cancelled(self) -> bool:
-        return self.claim.cancelled or self._timer.fired
+        return self.claim.cancelled or self._timer.expired
 
     @property
     def limit_order(self) -> Sequence[str]:

@@ -49,6 +49,11 @@ class Timer:
         if self.fired:
             _meet_pending_exception()
 
+    @property
+    def expired(self) -> bool:
+        """Whether it fired, or its time ran out after it was stopped, as the run waited for its other threads."""
+        return self.fired or (not self._armed and time.monotonic() > self._deadline)
+
     def close(self) -> None:
         """A thread that outlives its run must not write to an entry of the board that another claim has by now."""
         with self._lock:

@@ -5,11 +5,12 @@ import contextvars
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
 from fanout_core.api.limit import LimitBlock, Limits
-from fanout_core.broker.event_loop import ClaimThreads
+from fanout_core.broker.event_loop import ClaimThreads, noted
 from fanout_core.vocabulary.encoding import RESULT_LIMIT, check_key, encode
 from fanout_core.vocabulary.errors import InvalidInput, Misuse
 from fanout_core.vocabulary.values import Params
@@ -112,13 +113,17 @@ class Context:
 
     async def astep(self, name: str, fn: Callable[[], Any]) -> Any:
         """`step` for async handlers. `fn` may return an awaitable. A plain function is called on a thread."""
-        text = await _on_a_thread(partial(self._load, name))
-        if text is None:
-            value = fn() if inspect.iscoroutinefunction(fn) else await _on_a_thread(fn)
-            if inspect.isawaitable(value):
-                value = await value
-            text = await _on_a_thread(partial(self._save, name, value))
-        return json.loads(text)
+        whole: Future[None] = noted(Future())  # A limit's slot must last through the gaps between its parts.
+        try:
+            text = await _on_a_thread(partial(self._load, name))
+            if text is None:
+                value = fn() if inspect.iscoroutinefunction(fn) else await _on_a_thread(fn)
+                if inspect.isawaitable(value):
+                    value = await value
+                text = await _on_a_thread(partial(self._save, name, value))
+            return json.loads(text)
+        finally:
+            whole.set_result(None)
 
     def _load(self, name: str) -> str | None:
         try:

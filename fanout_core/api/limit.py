@@ -28,8 +28,8 @@ class Permit(Protocol):
 
     def release(self) -> None: ...
 
-    def abandon(self, shut: float | None) -> None:
-        """Release it after an error in its block. With `shut`, nobody is granted the limit for that many seconds."""
+    def leave(self, shut: float | None) -> None:
+        """Release it at the end of its block. With `shut`, nobody is granted the limit for that many seconds."""
 
 
 class Limits(Protocol):
@@ -79,10 +79,7 @@ class LimitBlock:
     ) -> None:
         permit, outer = self._entered.pop()
         _innermost.set(outer)
-        if error is None:
-            permit.release()
-        else:
-            permit.abandon(_shut_for(error))
+        permit.leave(None if error is None else _shut_for(error))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

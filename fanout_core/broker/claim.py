@@ -53,8 +53,8 @@ class Claim(MessageProxy):
         return Message(self.queue_name, self.actor_name, self.args, self.kwargs, self.options, self.message_id)
 
     @cached_property
-    def threads(self) -> dict[Future[Any], Context]:
-        """What its async handler has handed to threads and has not ended, each with the context that it came from."""
+    def calls(self) -> dict[Future[Any], Context]:
+        """Its async handler's unfinished steps and calls on threads, each with the context that it came from."""
         return {}
 
     def clear_exception(self) -> None:

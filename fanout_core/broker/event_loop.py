@@ -30,11 +30,15 @@ class ClaimThreads(ThreadPoolExecutor):
     """Notes each call on the claim that makes it. Cancelling a coroutine does not end its `to_thread`."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        call = super().submit(fn, *args, **kwargs)
-        if claim := current_claim.get():
-            claim.threads[call] = copy_context()
-            call.add_done_callback(claim.threads.pop)
-        return call
+        return noted(super().submit(fn, *args, **kwargs))
+
+
+def noted(call: Future[T]) -> Future[T]:
+    """Count a call among the current claim's until it ends."""
+    if claim := current_claim.get():
+        claim.calls[call] = copy_context()
+        call.add_done_callback(claim.calls.pop)
+    return call
 
 
 class _LoopThread(EventLoopThread):

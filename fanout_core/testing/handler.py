@@ -154,5 +154,5 @@ class _Permit:
     def release(self) -> None:
         pass
 
-    def abandon(self, shut: float | None) -> None:
+    def leave(self, shut: float | None) -> None:
         self.use.shut_for = shut

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -139,6 +140,103 @@ def test_a_block_that_is_cut_short_keeps_its_slot_until_its_thread_ends(app, sta
     gate.set()
     assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
     wait_for_line(app, running=0, waiting=0)
+
+
+@pytest.mark.parametrize("ending", ["timeout", "wait_for"])
+def test_a_block_that_gives_up_on_its_thread_without_an_error_keeps_its_slot(app, start, gate, other, ending):
+    left = threading.Event()
+
+    @app.job("patient", timeout=0.5 if ending == "timeout" else 60, retries=0)
+    async def patient(item, ctx):
+        async with ctx.limit("api"):
+            with suppress(asyncio.CancelledError, TimeoutError):
+                await asyncio.wait_for(asyncio.to_thread(gate.wait), 0.5 if ending == "wait_for" else None)
+        left.set()
+
+    start()
+    task = patient.submit([0])
+    assert left.wait(30)
+    assert_slot_is_kept(app, task)
+    gate.set()
+    assert task.wait(30).state == "completed"
+    wait_for_line(app, running=0, waiting=0)
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_step_that_outlives_its_block_makes_its_call_in_the_slot(app, start, gate, other, kind):
+    entered = threading.Event()
+
+    def plain():
+        entered.set()
+        gate.wait()
+
+    async def polling():
+        entered.set()
+        while not gate.is_set():
+            await asyncio.sleep(0.01)
+
+    @app.job("early", retries=0)
+    async def early(item, ctx):
+        async def fail():
+            raise ValueError("one page is bad")
+
+        async with ctx.limit("api"):
+            await asyncio.gather(ctx.astep("call", plain if kind == "plain" else polling), fail())
+
+    start()
+    task = early.submit([0])
+    assert entered.wait(30)
+    assert_slot_is_kept(app, task)
+    gate.set()
+    assert outcome(task.wait(30)) == ("completed", 0, 1, 0)
+    wait_for_line(app, running=0, waiting=0)
+
+
+def test_a_thread_that_holds_up_a_finished_run_is_told_of_the_timeout(app, start, gate, other):
+    @app.job("polling", timeout=2, retries=0)
+    async def polling(item, ctx):
+        def poll():
+            while not ctx.cancelled and not gate.wait(0.01):
+                pass
+
+        with suppress(TimeoutError):
+            async with ctx.limit("api"):
+                await asyncio.wait_for(asyncio.to_thread(poll), 0.05)
+        return "fallback"
+
+    start()
+    task = polling.submit([0])
+    task.wait(30)
+    assert next(task.items()).result == "fallback"
+
+
+def test_a_failed_run_does_not_close_the_coroutine_that_its_error_came_from(app, start, gate, other):
+    shared, ended = [], threading.Event()
+
+    async def batcher(reply):
+        try:
+            raise ValueError("the batch was refused")
+        except ValueError as error:
+            reply.set_exception(error)
+        while not ended.is_set():
+            await asyncio.sleep(0.01)
+
+    @app.job("batched", retries=0)
+    async def batched(item, ctx):
+        reply = asyncio.get_running_loop().create_future()
+        shared.append(asyncio.create_task(batcher(reply)))
+        async with ctx.limit("api"):
+            await asyncio.gather(asyncio.to_thread(gate.wait), reply)
+
+    start()
+    task = batched.submit([0])
+    wait_until(lambda: shared)
+    assert_slot_is_kept(app, task)
+    gate.set()
+    task.wait(30)
+    ended.set()
+    wait_until(shared[0].done)
+    assert shared[0].result() is None
 
 
 def test_clean_up_after_a_timeout_gets_the_slot_that_its_own_thread_kept(app, start, gate):
