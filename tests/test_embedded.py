@@ -23,6 +23,7 @@ from fanout_core.embedded.account import Account
 from fanout_core.embedded.binaries import copy_bundled_binaries
 from fanout_core.model.errors import FanoutError
 from tests.support.postgres import accepts_connections, query
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 # Prints its URL, and uses the database until its input closes. Like a worker, it survives Ctrl-C.
@@ -85,12 +86,6 @@ def pid_file(folder):
 
 def postmaster(folder):
     return psutil.Process(int(pid_file(folder).read_bytes().split()[0]))
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_data_survives_in_an_awkward_folder_under_a_closed_parent(tmp_path):
@@ -159,7 +154,7 @@ def test_it_outlives_its_killed_starter_and_stops_when_the_last_user_is_killed(f
         with embedded_database(folder):
             connection.cursor().execute("SELECT pg_sleep(0.2)")
     second.kill()
-    wait_until(lambda: has_ended(server) and has_ended(keeper))
+    wait_until(lambda: not is_running(server) and not is_running(keeper))
     assert not pid_file(folder).exists()
 
 
@@ -184,7 +179,7 @@ def test_a_kill_during_creation_does_no_harm(tmp_path, start_command, victims):
     if victims == "command and keeper":
         with suppress(psutil.NoSuchProcess):
             keeper.kill()
-        wait_until(lambda: has_ended(keeper))
+        wait_until(lambda: not is_running(keeper))
     with embedded_database(tmp_path) as url:
         assert query(url, "SELECT 1") == [(1,)]
     assert not pid_file(tmp_path).exists()
@@ -195,7 +190,7 @@ def test_a_killed_server_comes_back_with_its_data(folder):
         query(url, "CREATE TABLE notes AS SELECT 1 AS n")
         server = postmaster(folder)
         server.kill()
-        wait_until(lambda: has_ended(server) and accepts_connections(url))
+        wait_until(lambda: not is_running(server) and accepts_connections(url))
         assert query(url, "SELECT n FROM notes") == [(1,)]
 
 
@@ -204,7 +199,7 @@ def test_the_next_command_replaces_a_server_whose_keeper_was_killed(folder):
         abandoned = postmaster(folder)
         keeper = abandoned.parent()
         keeper.kill()
-        wait_until(lambda: has_ended(keeper))
+        wait_until(lambda: not is_running(keeper))
         with embedded_database(folder):
             assert postmaster(folder) != abandoned
         assert accepts_connections(url)
@@ -225,7 +220,7 @@ def test_it_stops_even_if_its_folder_was_deleted(folder):
         server = postmaster(folder)
         shutil.rmtree(folder, ignore_errors=True)  # Postgres may notice, and remove a file of its own first.
         assert not (folder / "postgres/data/postmaster.pid").exists()
-    wait_until(lambda: has_ended(server))
+    wait_until(lambda: not is_running(server))
 
 
 def test_it_runs_from_a_private_installation(tmp_path, start_command):

@@ -15,8 +15,9 @@ import psutil
 import psycopg2
 
 from fanout_core.model.errors import DatabaseUnavailable
-from tests.chaos.pods import Pod, is_alive
+from tests.chaos.pods import Pod
 from tests.support.postgres import cut_off, query, throwaway_server
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 # What each kind takes hold of, and how many of it a deck has. Postgres is down for the whole of its faults, and a
@@ -191,7 +192,7 @@ class Injector:
     def _stop_process(self, fault, pod, process):
         process.suspend()
         try:
-            self._hold(fault, lambda: not is_alive(process))
+            self._hold(fault, lambda: not is_running(process))
         finally:
             process.resume()
         fault.ended = time.time()
@@ -200,7 +201,7 @@ class Injector:
         processes = pod.processes().values()
         pod.worker.process.kill()
         try:
-            wait_until(lambda: not any(map(is_alive, processes)))
+            wait_until(lambda: not any(map(is_running, processes)))
         except AssertionError:
             self.violations.append(f"a process outlived its supervisor {fault.worker}")
             pod.worker.signal_all(signal.SIGKILL)

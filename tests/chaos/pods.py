@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 
 from tests.support.fleet import Command
+from tests.support.processes import is_running
 
 THREADS = 8
 
@@ -45,16 +46,10 @@ class Pod:
     def processes(self):
         """The supervisor's live processes, by pid."""
         with suppress(psutil.NoSuchProcess):
-            return {child.pid: child for child in self.worker.children() if is_alive(child)}
+            return {child.pid: child for child in self.worker.children() if is_running(child)}
         return {}
 
     def close(self):
         if self.commands and self.worker.process.returncode is None:
             self.worker.signal_all(signal.SIGKILL)
             self.worker.wait()
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import closing, contextmanager
 
-import psutil
 import psycopg2
 
 APP = "tests.dying.app:app"
@@ -52,13 +51,6 @@ def backends_waiting_on(fleet, event):
         "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = %s", [event]
     )
     return [pid for (pid,) in rows]
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @contextmanager

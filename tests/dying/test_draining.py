@@ -13,10 +13,10 @@ from tests.dying.checks import (
     ENDLESS_LEASE,
     assert_all_succeed_with_no_retry,
     claims,
-    is_running,
     runs,
     setbacks,
 )
+from tests.support.processes import is_running
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

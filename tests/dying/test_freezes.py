@@ -14,11 +14,11 @@ from tests.dying.checks import (
     assert_each_runs_once,
     backends_waiting_on,
     holding,
-    is_running,
     reclaimed_workers,
     runs,
     setbacks,
 )
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 

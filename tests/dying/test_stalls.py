@@ -22,6 +22,7 @@ from tests.dying.checks import (
 )
 from tests.support.addresses import changed_url, reserved_port
 from tests.support.postgres import throwaway_server
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 
@@ -196,7 +197,7 @@ app.broker.add_middleware(Stop())
 def test_a_process_that_is_told_to_stop_while_it_starts_is_no_stall(fleet):
     (fleet.folder / "stopping.py").write_text(STOPPED_WHILE_STARTING)
     worker = fleet.worker(ready=False, FANOUT_APP="stopping:app")
-    wait_until(lambda: any(child.status() == "zombie" for child in worker.children()), message=fleet.output)
+    wait_until(lambda: not all(map(is_running, worker.children())), message=fleet.output)
     worker.process.send_signal(signal.SIGCONT)
     worker.wait_for_log("worker_ready")
     assert (worker.logs("worker_stalled"), worker.logs("process_died")) == ([], [])

@@ -3,7 +3,8 @@
 import pytest
 from dramatiq import Message
 
-from tests.dying.checks import PATIENCE, assert_all_succeed_with_no_retry, is_running, runs, setbacks
+from tests.dying.checks import PATIENCE, assert_all_succeed_with_no_retry, runs, setbacks
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 TIMED_OUT = "TimeoutError: timed out after 1 s"

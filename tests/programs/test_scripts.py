@@ -9,9 +9,9 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import psutil
 import pytest
 
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 NOISY = """
@@ -79,11 +79,6 @@ def test_every_printed_line_arrives_whole(fleet, program, terminal):
     assert sorted(map(int, re.findall(r"line (\d+)\r?\n", shown))) == list(range(12_000))
 
 
-def running(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-
-
 def test_a_timeout_ends_the_subprocesses_of_its_run_and_no_others(fleet, program):
     program("""
         import asyncio, subprocess, time
@@ -116,11 +111,11 @@ def test_a_timeout_ends_the_subprocesses_of_its_run_and_no_others(fleet, program
     kept, ended = ([line["child"] for line in fleet.notes(name)] for name in ("kept", "ended"))
     try:
         assert ([status.failed for status in statuses], len(kept), len(ended)) == ([0, 1, 1], 4, 5)
-        wait_until(lambda: not any(map(running, ended)), timeout=10)
-        assert all(map(running, kept)) and not worker.logs("process_hung")
+        wait_until(lambda: not any(map(is_running, ended)), timeout=10)
+        assert all(map(is_running, kept)) and not worker.logs("process_hung")
     finally:
         assert worker.terminate() == 0
-    wait_until(lambda: not any(map(running, kept)))
+    wait_until(lambda: not any(map(is_running, kept)))
 
 
 def test_a_subprocess_takes_its_handlers_sigint_and_not_the_terminals(fleet, program):
