@@ -31,7 +31,7 @@ BEGIN
 END $$;
 
 -- A process's one round trip: settle what it has finished, then claim from each queue. The arrays from p_queues to p_own
--- go together: see fanout.claim. A queue is `dry` if it has no messages, and has no report if no thread was left for it.
+-- go together: see fanout.claim. A queue is `dry` if it has no messages, and has no report if nothing more could be claimed.
 -- Everything commits on the server before the reply is built, so a client that freezes holds no lock.
 CREATE OR REPLACE PROCEDURE fanout.settle_and_claim(
     p_worker bigint, p_process bigint, p_epoch bigint,
@@ -46,6 +46,7 @@ DECLARE
     claimed uuid[] := '{}';
     reported json[] := '{}';
     empty text[] := '{}';
+    isolating boolean := false;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
@@ -60,7 +61,7 @@ BEGIN
     END IF;
     FOR n IN 1..cardinality(p_queues) LOOP
         IF n > 1 THEN
-            CONTINUE WHEN p_threads = 0 AND p_freed[n] = 0 AND p_own[n] IS NOT TRUE;
+            CONTINUE WHEN p_freed[n] = 0 AND (isolating OR (p_threads = 0 AND p_own[n] IS NOT TRUE));
             IF NOT fanout.has_messages(p_queues[n]) THEN
                 empty := empty || p_queues[n];
                 CONTINUE;
@@ -71,6 +72,7 @@ BEGIN
         COMMIT AND CHAIN;
         claimed := claimed || part.ids;
         p_threads := part.threads_left;
+        isolating := isolating OR part.isolating IS TRUE;
         reported := reported || json_build_array(
             p_queues[n], part.more, part.due_in, part.isolating, part.capped, part.drained, part.lease_left, part.again);
     END LOOP;

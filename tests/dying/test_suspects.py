@@ -1,0 +1,60 @@
+"""Items that were in flight at a death slow their queue only while it is their turn."""
+
+import pytest
+
+from fanout_core.store import claims
+from fanout_core.store.claims import Actors, ClaimRequest
+from tests.support.by_hand import HandWorker
+from tests.support.postgres import query
+
+
+@pytest.fixture
+def job(app):
+    app.queue("default", concurrency=None)
+    return app.job("work")(lambda item, ctx: None)
+
+
+def died_in_a_crowd(url, task):
+    query(url, "UPDATE fanout.queue SET deaths = 1, crowd = 4 WHERE task_id = %s", [task.id])
+
+
+def tasks_of(runs):
+    return [str(run.task_id) for run in runs]
+
+
+def test_they_do_not_slow_the_work_of_a_higher_priority(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, suspects := job.submit(range(10)))
+    urgent = job.submit(range(20), priority=1)
+    runs = worker.settle_and_claim(free_threads=20)
+    assert tasks_of(runs) == [urgent.id] * 20
+    assert tasks_of(worker.settle_and_claim(runs, free_threads=20)) == [suspects.id] * 4
+
+
+def test_they_do_not_slow_other_groups_while_their_own_waits_for_a_limit(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, job.submit(range(10), group="held"))
+    free = job.submit(range(20), group="free")
+    asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
+    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 20, avoid=[("default", "held")])
+    assert [str(claim[4]) for claim in reply.claims] == [free.id] * 20
+
+
+def test_they_do_not_slow_a_worker_that_serves_another_task(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, job.submit(range(10)))
+    own = job.submit(range(20))
+    query(url, "UPDATE fanout.worker SET task_id = %s", [own.id])
+    assert tasks_of(worker.settle_and_claim(free_threads=20)) == [own.id] * 20
+
+
+def test_a_process_that_waits_to_run_one_alone_looks_at_no_further_queue(app, url, job):
+    other = app.job("other", queue="other")(lambda item, ctx: None)
+    worker = HandWorker(app)
+    job.submit(range(2))
+    assert len(worker.settle_and_claim(free_threads=1)) == 1
+    query(url, "UPDATE fanout.queue SET deaths = 2 WHERE owner IS NULL")
+    other.submit([0])
+    asks = [ClaimRequest(queue, 0, 0) for queue in ("default", "other")]
+    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, Actors([], worker.work), 7)
+    assert ([(report.queue, report.isolating) for report in reply.reports], reply.claims) == ([("default", True)], [])
