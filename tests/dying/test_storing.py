@@ -2,9 +2,10 @@
 
 import threading
 
-from fanout_core.runtime.broker import active_claims
+from fanout_core.runtime.broker import active_claims, dispatcher
 from fanout_core.store import claims, watchdog
 from fanout_core.supervisor.inline import inline_worker
+from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
 
@@ -63,3 +64,27 @@ def test_a_large_statement_gets_the_time_that_a_slow_link_needs(app, monkeypatch
         assert job.submit(range(8)).wait(90).succeeded == 8
     # Each result goes alone, and may take as long as a tenth of 1 MB/s would.
     assert [round(seconds) for seconds in given if 40 < seconds < 600] == [50] * 8
+
+
+def test_a_statement_locks_few_tasks_and_claims_wait_for_the_rest_to_be_settled(app, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_MOST_TASKS", 5)
+    app.queue("default", concurrency=None, per_process=40)
+    sent, real = [], claims.settle_and_claim
+
+    @app.job("work")
+    async def work(item, ctx):
+        pass
+
+    def watching(db, owner, settlements, *arguments):
+        held = app.broker.session.dispatcher.active_claims.held
+        wait_until(lambda: all(claim.ended_at for claim in held.values()))
+        sent.append((len({each.task_id for each in settlements}), len(held)))
+        return real(db, owner, settlements, *arguments)
+
+    HandWorker(app)  # So that they are dispatched as they are submitted.
+    tasks = [work.submit([0]) for _ in range(160)]
+    monkeypatch.setattr(claims, "settle_and_claim", watching)
+    with inline_worker(app):
+        assert [status.succeeded for status in app.wait(tasks, 60)] == [1] * 160
+    assert max(locked for locked, _ in sent) == 5
+    assert max(held for _, held in sent) <= 2 * 40 + 5

@@ -32,6 +32,7 @@ _POLL = 1.0  # Seconds between looks at every queue, in case a notification was 
 _SOON = 0.1  # Seconds between tries while waiting for a lease, or for neighbours to leave a suspect alone.
 _AGAIN = 0.02  # Seconds until a second look. A small task is not announced if it is submitted behind waiting messages.
 _BATCH_BYTES = 4 * 1024 * 1024  # A set is copied several times on its way to the database.
+_MOST_TASKS = 100  # In a set. Each costs about a millisecond, and the rows of all stay locked until the commit.
 _LOG_BACKLOG = 10_000  # A task keeps no more events than this anyway.
 _LOG_BATCH = 500
 
@@ -208,7 +209,8 @@ class Dispatcher:
 
         batch = self._next_batch()
         self._capacity.learn(batch)
-        room = self._capacity.room(time.monotonic(), 0 if self.paused else self.active_claims.room)
+        behind = len(self._ended) - len(batch) > _MOST_TASKS
+        room = self._capacity.room(time.monotonic(), 0 if self.paused or behind else self.active_claims.room)
         asks = self._asks(batch, room) if self._attached else []
         if not (batch or asks):
             return
@@ -240,10 +242,11 @@ class Dispatcher:
         self._capacity.forget_all_but(self._promising)
 
     def _next_batch(self) -> list[Claim]:
-        size = 0
+        size, tasks = 0, set()
         for count, claim in enumerate(self._ended):
             size += len(claim.settlement.payload or "") if claim.settlement else 0
-            if count and size > _BATCH_BYTES:
+            tasks.add(claim.task_id)
+            if count and (size > _BATCH_BYTES or len(tasks) > _MOST_TASKS):
                 return self._ended[:count]
         return self._ended[:]
 
