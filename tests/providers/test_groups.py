@@ -8,7 +8,8 @@ import pytest
 from fanout_core import InvalidInput
 from fanout_core.api import operating
 from fanout_core.runtime.limits import client
-from fanout_core.store import overview
+from fanout_core.store import claims, overview
+from fanout_core.store.claims import Actors, ClaimRequest
 from fanout_core.upkeep import sweep
 from tests.counting.test_plans import rows_read
 from tests.sharing.watching import wait_for_line
@@ -191,3 +192,15 @@ def test_the_sweeper_forgets_only_groups_that_are_idle(app, url, job):
 def test_a_bad_group_is_refused(job, group):
     with pytest.raises(InvalidInput, match="a group must be text"):
         job.submit([0], group=group)
+
+
+def test_a_worker_for_one_task_leaves_it_alone_while_enough_of_its_group_wait(app, url):
+    job = app.job("work")(lambda item, ctx: None)
+    worker = HandWorker(app)
+    query(url, "UPDATE fanout.worker SET task_id = %s", [job.submit(range(5), group="held").id])
+
+    def claim(*avoid):
+        asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
+        return len(claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 8, avoid).claims)
+
+    assert [claim(("default", "held")), claim(("elsewhere", "held"))] == [0, 5]
