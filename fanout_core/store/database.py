@@ -29,6 +29,8 @@ POOL_SIZE = 3  # With its dispatcher and its listener, a worker process then has
 
 # The functions lock and then read, which is only right at this level, whatever the server's default is.
 _READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+# Goes before a statement on items or messages, whose statistics are usually of a time when they were few.
+BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
 
 log = structlog.get_logger(__name__)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.store import arrays
-from fanout_core.store.database import Database, Executor
+from fanout_core.store.database import BY_INDEX, Database, Executor
 from fanout_core.store.tasks import ITEM_ARRAYS, ItemBatch
 
 _LONG = 600.0  # Seconds, for a statement that may go through all ten million items of a task.
@@ -82,8 +82,7 @@ def relisting(db: Executor, task_id: int) -> Relisting | None:
 def positions(db: Database, task_id: int, keys: Collection[str]) -> dict[str, int]:
     """Where those of the keys are that the task has. Keys have no index, so this may read all its items, once."""
     rows = db.rows(
-        """SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
-           SELECT key, position FROM fanout.item
+        f"""{BY_INDEX} SELECT key, position FROM fanout.item
            WHERE task_id = %(task)s AND key = ANY (%(keys)s::text[])
                AND (SELECT frozen FROM fanout.task WHERE id = %(task)s)
            LIMIT %(count)s""",

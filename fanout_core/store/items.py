@@ -4,14 +4,12 @@ from fanout_core.model import money
 from fanout_core.model.encoding import DATA_LIMIT
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import ItemRecord
-from fanout_core.store.database import Executor, Row
+from fanout_core.store.database import BY_INDEX, Executor, Row
 
 _PAGE_BYTES = 4 * 1024 * 1024  # A page ends with the item that passes this, so large results keep memory flat.
 # Measuring the text would fetch it, also for the rows past the page. What is compressed counts as the most it can be.
 _DATA_BYTES = f"CASE WHEN pg_column_compression(data) IS NULL THEN pg_column_size(data) ELSE {DATA_LIMIT} END"
 
-# Until a new task's rows are analyzed, the planner expects few, and would sort all the rest for every page.
-_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
 _RUNNING = "ARRAY(SELECT position FROM fanout.queue WHERE owner IS NOT NULL AND task_id = %(task)s)"
 # What a record has beyond its item's row. They cost a task that uses neither nothing.
 EXTRA_COLUMNS = """
@@ -32,7 +30,7 @@ _FILTERS = {
 def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, limit: int) -> list[ItemRecord]:
     """Up to `limit` items past position `after`, in order. Only an empty page means that there are no more."""
     rows = db.rows(
-        f"""{_BY_INDEX} SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
+        f"""{BY_INDEX} SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
                 CASE WHEN running THEN retries + 1 ELSE attempts END, position, {EXTRA_COLUMNS}
             FROM (
                 SELECT *, state = 'pending' AND position = ANY ({_RUNNING}) AS running,

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from fanout_core.model.states import TaskState
-from fanout_core.store.database import Database, Executor, Row
+from fanout_core.store.database import BY_INDEX, Database, Executor, Row
 
 BATCH = 5000  # Positions in one repair, as in fanout.clear_task. Settling waits while one is written.
 FIRST_MESSAGE_ID = "00000000-0000-0000-0000-000000000000"
@@ -54,7 +54,7 @@ def release_ownerless(db: Database) -> int:
     """Hand back the claims of processes that have no row, and so no lease that could lapse. Returns how many."""
     released: int = _value(
         db,
-        """SELECT fanout.release_claims(gone, '{}', statement_timestamp(), 'released', NULL)
+        f"""{BY_INDEX} SELECT fanout.release_claims(gone, '{{}}', statement_timestamp(), 'released', NULL)
            FROM (SELECT ARRAY(SELECT owner FROM fanout.queue WHERE owner IS NOT NULL
                               EXCEPT SELECT id FROM fanout.process)) o(gone)""",
     )

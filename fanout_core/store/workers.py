@@ -11,7 +11,7 @@ from fanout_core.model.catalog import JobInfo
 from fanout_core.model.stall import Stall
 from fanout_core.model.version import VERSION
 from fanout_core.store import arrays, schema
-from fanout_core.store.database import Database, Executor
+from fanout_core.store.database import BY_INDEX, Database, Executor
 
 # Claims walk past the index entries of settled messages, and autovacuum looks only once a minute.
 _DEAD_ROWS_TO_VACUUM = 30_000
@@ -168,7 +168,7 @@ def leave(db: Database, worker: int) -> None:
 
 def claims_of(db: Executor, process: int) -> list[HeldClaim]:
     rows = db.rows(
-        """SELECT message_id::text, token, task_id, position, actor_name, attempt, batch_size, leader
+        f"""{BY_INDEX} SELECT message_id::text, token, task_id, position, actor_name, attempt, batch_size, leader
            FROM fanout.queue WHERE owner = %(id)s""",
         {"id": process},
     )
@@ -178,7 +178,7 @@ def claims_of(db: Executor, process: int) -> list[HeldClaim]:
 def suspect(db: Database, process: int, tokens: Collection[int]) -> None:
     """Have these claims' messages run alone after their next death, even if it is their first."""
     db.write(
-        """UPDATE fanout.queue SET deaths = 1 WHERE message_id IN (
+        f"""{BY_INDEX} UPDATE fanout.queue SET deaths = 1 WHERE message_id IN (
                SELECT message_id FROM fanout.queue
                WHERE owner = %(process)s AND token = ANY (%(tokens)s) AND deaths = 0 FOR UPDATE SKIP LOCKED)""",
         {"process": process, "tokens": arrays.plain(tokens)},

@@ -1,8 +1,10 @@
 """The work of a statement follows its batch, not the backlog, whatever the statistics say."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from fanout_core.store import items
+from fanout_core.store import items, sweeping, workers
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 
@@ -16,7 +18,7 @@ def rows_read(db, work):
     """How many rows and index entries of the two large tables `work(session)` reads."""
     with db.transaction() as session:
         [(before,)] = session.rows(ROWS_READ)
-        work(session)
+        work(SimpleNamespace(rows=session.rows, write=lambda sql, values, **_: session.rows(sql, values)))
         return session.rows(ROWS_READ)[0][0] - before
 
 
@@ -56,3 +58,22 @@ def test_claiming_settling_and_paging_do_not_scan_the_backlog(app, url, statisti
     assert 8 <= rows_read(hand.db, claim_and_settle) < 300
     assert task.status().succeeded == 8
     assert 50 <= rows_read(hand.db, lambda db: items.page(db, int(task.id), state=None, after=100, limit=50)) < 300
+
+
+def test_recovering_a_dead_process_does_not_scan_the_backlog(app, url):
+    query(url, "ALTER TABLE fanout.queue SET (autovacuum_enabled = false)")
+    job = app.job("work")(lambda item, ctx: None)
+    hand = HandWorker(app)
+    job.submit(range(8))
+    runs = hand.settle_and_claim(free_threads=8)
+    query(url, "ANALYZE")  # At a moment when this process holds every message.
+    job.submit(range(BACKLOG))
+    for _ in range(BACKLOG // 1000):
+        hand.dispatch()
+
+    for work in (
+        lambda db: workers.claims_of(db, hand.owner.process),
+        lambda db: workers.suspect(db, hand.owner.process, [run.token for run in runs]),
+        sweeping.release_ownerless,
+    ):
+        assert 8 <= rows_read(hand.db, work) < 300
