@@ -16,8 +16,6 @@ EXPECTED_OF_POSTGRES = re.compile(
     r"FATAL: +(the database system is|terminating .* due to administrator command|connection to client lost)"
     r"|FATAL: +terminating connection due to idle-in-transaction timeout"  # Its client was stopped or stalled.
     r"|ERROR: +(canceling autovacuum task|FAN02)"
-    # One of the processes of a parallel query was ended, and the others found it gone.
-    r"|ERROR: +(could not (attach to|map) dynamic shared|terminating background worker .* due to administrator)"
 )
 # If that happens while a connection is being opened, libpq prints the server's words before anything can catch them.
 PRINTED_BY_LIBPQ = re.compile(

@@ -26,6 +26,11 @@ from tests.support.proxy import Proxy
 
 STUCK_AFTER = 60  # Seconds with no fault struck, or no outcome recorded, after which the run is called hung.
 SWEEP_EVERY = 4
+# Faults wait while the queue holds more messages. Or they would all be over before most of the items had begun.
+MOST_WAITING = 30_000
+# Ending one process of a parallel query makes the others log errors, so there are none. Slow statements are logged.
+SERVER_SETTINGS = {"fsync": "on", "max_parallel_workers": 0, "log_min_error_statement": "panic"}
+SERVER_SETTINGS |= {"log_min_duration_statement": "2s"}
 UNFINISHED = """SELECT count(*) FILTER (WHERE closed_at IS NULL OR finishing), sum(succeeded + failed + cancelled)
                 FROM fanout.task"""
 
@@ -79,7 +84,7 @@ class Repeater(threading.Thread):
 def run_chaos(options, folder, progress=None):
     """Returns the Evidence. Every log is left in `folder`."""
     with ExitStack() as stack:
-        server = stack.enter_context(throwaway_server(fsync="on", log_min_error_statement="panic"))
+        server = stack.enter_context(throwaway_server(**SERVER_SETTINGS))
         stack.callback(lambda: (folder / "postgres.log").write_text(server.log_text()))
         fleet = Fleet(server.url, folder)
         stack.callback(fleet.client.close)
@@ -165,6 +170,13 @@ def _deal(options, users, injector, progress):
         # The wait for the last one's victim counts towards the gap.
         gap, lead = rng.uniform(0, 2 * options.gap) - waited, rng.uniform(0, 0.4)
         pass_time(gap - lead)
+        full_at = time.monotonic()
+        while users.messages > MOST_WAITING:
+            if time.monotonic() - full_at > STUCK_AFTER:
+                injector.close()
+                yield f"for {STUCK_AFTER} s the queue held more than {MOST_WAITING:,} messages"
+                return
+            pass_time(0.1)
         while len(orders) > per_fault * max(options.faults - len(injector.struck) - 1, 0):
             users.submit(orders.pop())
         pass_time(min(gap, lead))

@@ -81,6 +81,7 @@ class Users:
 
     def __init__(self, client, seed):
         self.orders = []
+        self.messages = 0  # In the queue, at the latest `keep_busy`.
         self._client = client
         self._rngs = {queue: random.Random(f"{queue} {seed}") for queue in SLOW_WORK}
         self._supplied_at = dict.fromkeys(SLOW_WORK, 0)
@@ -100,6 +101,7 @@ class Users:
                    WHERE position >= -1 AND (due_at > now() + '1 minute') IS NOT TRUE GROUP BY 1"""
             )
         )
+        self.messages = sum(held.values())
         for queue, (low, count, seconds) in SLOW_WORK.items():
             wanting = queue in busy and held.get(queue, 0) < low
             if not self._supplied_at[queue] or (
