@@ -10,8 +10,8 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 from benchmarks.documents import work
 
 places = asyncio.Semaphore(work.WORKERS * work.AT_ONCE)
-requests = AsyncLimiter(work.REQUESTS_A_MINUTE / 60, 1)
-tokens = AsyncLimiter(work.TOKENS_A_MINUTE / 60, 1)
+requests = AsyncLimiter(work.REQUESTS_AT_ONCE, work.BURST_SECONDS)
+tokens = AsyncLimiter(work.TOKENS_AT_ONCE, work.BURST_SECONDS)
 
 
 @retry(

@@ -7,8 +7,8 @@ from fanout_core import Fanout
 
 app = Fanout()
 app.queue("documents", concurrency=None, per_process=work.AT_ONCE)
-app.limit("requests", rate=f"{work.REQUESTS_A_MINUTE}/minute")
-app.limit("tokens", rate=f"{work.TOKENS_A_MINUTE}/minute")
+app.limit("requests", rate=f"{work.REQUESTS_A_MINUTE}/minute", burst=work.REQUESTS_AT_ONCE)
+app.limit("tokens", rate=f"{work.TOKENS_A_MINUTE}/minute", burst=work.TOKENS_AT_ONCE)
 
 
 @app.job("read", queue="documents", retries=work.RETRIES, backoff=work.FIRST_DELAY)

@@ -1,14 +1,22 @@
 """What all four programs are given: the documents, the parser, the provider's client and limits, and a retry policy."""
 
 import random
+from contextlib import suppress
 from html.parser import HTMLParser
 from typing import Any
 
 from benchmarks.drivers import calls
 from benchmarks.drivers.protocol import option
 
+with suppress(ImportError):  # Celery's environment lacks it.
+    import aiohttp  # noqa: F401 - every program then has its client loaded before the clock starts
+
 REQUESTS_A_MINUTE = 14_400
 TOKENS_A_MINUTE = 12_000_000
+# The provider saves up 2 s of each limit. Calls reach it a little unevenly, so a client leaves a quarter of that.
+BURST_SECONDS = 1.5
+REQUESTS_AT_ONCE = REQUESTS_A_MINUTE / 60 * BURST_SECONDS
+TOKENS_AT_ONCE = TOKENS_A_MINUTE / 60 * BURST_SECONDS
 MEAN_TOKENS = 1_000
 # For a limiter that cannot count tokens. Theirs is the limit that binds.
 CALLS_A_SECOND = TOKENS_A_MINUTE / MEAN_TOKENS / 60

@@ -25,7 +25,15 @@ from fanout_core.model.catalog import (
 )
 from fanout_core.model.cron import Cron
 from fanout_core.model.errors import InvalidInput, no_such_task
-from fanout_core.model.parsing import MAX_INTEGER, Rate, check_integer, check_name, check_seconds, parse_task_id
+from fanout_core.model.parsing import (
+    MAX_INTEGER,
+    Rate,
+    check_burst,
+    check_integer,
+    check_name,
+    check_seconds,
+    parse_task_id,
+)
 from fanout_core.model.states import TaskState, parse_state
 from fanout_core.model.uploads import check_endings
 from fanout_core.model.values import Item, TaskStatus
@@ -94,6 +102,7 @@ class Fanout:
         concurrency: int | None = None,
         rate: str | None = None,
         *,
+        burst: float = 0,
         per_group: bool = False,
         patience: float = DEFAULT_PATIENCE,
         pause_on: int | Iterable[int] = (),
@@ -101,17 +110,20 @@ class Fanout:
         """Declare a limit for `ctx.limit`: calls at once, a rate such as "600/minute", or both, across all pods.
 
         With neither, it still finds the provider's pace, and holds calls back for `patience` seconds of an outage.
+        Calls are evenly spaced, except that up to `burst` of unused rate may start at once.
         The HTTP statuses in `pause_on` pause the task. With `per_group`, each group has the limit to itself.
         """
         if not isinstance(per_group, bool):
             raise InvalidInput(f"a limit's per_group must be True or False, not {per_group!r:.60}", "per_group")
         statuses = pause_on if isinstance(pause_on, Iterable) and not isinstance(pause_on, str) else [pause_on]
+        parsed = None if rate is None else Rate.parse(rate)
         configuration = LimitConfiguration(
             _check_bound(concurrency, "concurrency"),
-            None if rate is None else Rate.parse(rate),
+            parsed,
             per_group,
             check_seconds(patience, "patience"),
             frozenset(check_integer(status, "pause_on", 400, 599) for status in statuses),
+            check_burst(burst, parsed),
         )
         _declare(self.catalog.limits, "limit", name, configuration)
 

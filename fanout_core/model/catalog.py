@@ -31,6 +31,7 @@ class LimitConfiguration:
     per_group: bool = False
     patience: float = DEFAULT_PATIENCE
     pause_on: frozenset[int] = frozenset()
+    burst: float = 0
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,16 @@ def check_seconds(value: object, field: str, *, zero: bool = True) -> float:
     return float(value)
 
 
+def check_burst(burst: object, rate: Rate | None) -> float:
+    """Return how much of a limit's rate may start at once, or raise InvalidInput."""
+    if burst and rate is None:
+        raise InvalidInput("a limit's burst needs a rate", "burst")
+    most = rate.amount if rate else 0
+    if isinstance(burst, bool) or not isinstance(burst, int | float) or not 0 <= burst <= most:
+        raise InvalidInput(f"burst must be a number from 0 to the rate's {most:,.15g}, not {burst!r:.60}", "burst")
+    return float(burst)
+
+
 def parse_size(text: object) -> int:
     """Read an amount of memory as bytes. M and G are powers of ten, and Mi and Gi of two, as in Kubernetes."""
     if found := _SIZE.fullmatch(str(text).strip().lower()):

@@ -23,7 +23,8 @@ class News:
     failed: list[tuple[int, str]] = field(default_factory=list)  # Calls that met an outage, with their message ids.
     unused: list[int] = field(default_factory=list)  # Calls that were cancelled, or never made.
     probe_failed: bool | None = None
-    error: str | None = None  # These four belong to the latest failure.
+    error: str | None = None  # These five belong to the latest failure.
+    first_attempt: bool | None = None
     retry_after: float | None = None
     backoff: float | None = None
     patience: float | None = None
@@ -42,6 +43,7 @@ class Request(NamedTuple):
     retaken: int
     most: Sequence[float | str]
     patience: Sequence[float]
+    bursts: Sequence[float]
     in_use: int
     probing: int
     waiting: int

@@ -27,9 +27,10 @@ BEGIN
     WHERE limit_name = p.limit_name;
 END $$;
 
--- Calls reach the provider a little unevenly, so a period is taken as 6% longer, and at most 3 s.
+-- Calls reach the provider a little unevenly, so a period is taken as 6% longer. That is at most 1 s, since the unevenness
+-- does not grow with the period, and a call that has missed its turn by more asks for another.
 CREATE OR REPLACE FUNCTION fanout.window_of(a fanout.allowance) RETURNS float8
-LANGUAGE sql IMMUTABLE AS $$ SELECT a.period + least(a.period * 0.06, 3) $$;
+LANGUAGE sql IMMUTABLE AS $$ SELECT a.period + least(a.period * 0.06, 1) $$;
 
 -- The seconds by which one unit of cost delays the next call.
 CREATE OR REPLACE FUNCTION fanout.unit_of(a fanout.allowance, p fanout.pace) RETURNS float8
@@ -44,9 +45,13 @@ LANGUAGE sql STABLE AS $$
         greatest(fanout.window_of(a), 86400)))
 $$;
 
--- Credit lets the next call start sooner, and is then taken off its cost.
-CREATE OR REPLACE FUNCTION fanout.next_start(a fanout.allowance, p fanout.pace) RETURNS timestamptz
-LANGUAGE sql STABLE AS $$ SELECT fanout.next_turn(a, p) - fanout.seconds(least(p.credit * fanout.unit_of(a, p), 1e9)) $$;
+-- Credit lets the next call start before its turn, and is then taken off its cost. So does p_spare, which is what the
+-- limit's burst has beyond that cost, unless the provider has shown that it takes less than was declared.
+CREATE OR REPLACE FUNCTION fanout.next_start(a fanout.allowance, p fanout.pace, p_spare float8) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT fanout.next_turn(a, p) - fanout.seconds(least(
+        (p.credit + CASE WHEN p.found_rate IS NULL THEN greatest(p_spare, 0) ELSE 0 END) * fanout.unit_of(a, p), 1e9))
+$$;
 
 CREATE OR REPLACE FUNCTION fanout.end_outage(p fanout.pace) RETURNS fanout.pace
 LANGUAGE plpgsql AS $$
@@ -89,7 +94,10 @@ BEGIN
         p.patient_until := moment + fanout.seconds((p_news -> 'patience')::float8);
         p.probe_gap := backoff;
     ELSIF (p_news -> 'probe_failed')::boolean OR moment >= p.patient_until THEN
-        p.probe_gap := least(greatest(2 * p.probe_gap, backoff), 6 * backoff);
+        -- The provider may be back for a whole gap before anyone knows. So gaps grow by a tenth while there are items
+        -- that have not failed yet, and double once probes spend the retries of those that have.
+        p.probe_gap := p.probe_gap * CASE WHEN (p_news -> 'first_attempt')::boolean THEN 1.1 ELSE 2 END;
+        p.probe_gap := least(greatest(p.probe_gap, backoff), 6 * backoff);
     ELSE
         RETURN p;
     END IF;

@@ -50,7 +50,7 @@ BEGIN
         array_agg(token) AS tokens, array_agg(cost) AS costs,
         (SELECT jsonb_object_agg(task, n) FROM (SELECT task, count(*) AS n FROM waiters WHERE task > 0 GROUP BY 1) t) AS tasks
     INTO w FROM waiters;
-    reply := fanout.sync_line(p_process, 0, ARRAY[p_limit], 0, ARRAY[most], '{3600}', 0, 0, w.number, w.tasks, false,
+    reply := fanout.sync_line(p_process, 0, ARRAY[p_limit], 0, ARRAY[most], '{3600}', '{0}', 0, 0, w.number, w.tasks, false,
         w.ids, w.tokens, w.costs, moment);
 
     WITH given AS (

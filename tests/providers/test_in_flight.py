@@ -124,3 +124,22 @@ def test_waiters_keep_no_other_queue_from_running(app, start):
     assert (queue(app, "slow").running, peak[0] <= 4) == (4, True)
     operating.reset_limit(app, "api")
     assert waiting.wait(30).succeeded == 30
+
+
+def test_items_that_are_under_way_go_on_while_hundreds_of_others_begin(app, start):
+    app.queue("default", concurrency=None, per_process=250)
+    begun = []
+
+    @app.job("work")
+    async def work(item, ctx):
+        begun.append(item.key)
+        if len(begun) == 1:  # Until the whole claim has reached the loop.
+            wait_until(lambda: len(app.broker.session.extra_runs._unfinished) == 250)
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return len(begun)
+
+    task = work.submit(range(250))
+    start()
+    assert outcome(task.wait(60)) == ("completed", 250, 0, 0)
+    assert min(item.result for item in task.items()) < 125

@@ -54,6 +54,20 @@ def test_a_long_outage_spreads_its_probes_over_the_items(app, start):
     assert outcome(task.wait(60)) == ("completed", 200, 0, 0)
 
 
+def test_gaps_grow_by_a_tenth_while_the_probes_go_to_items_that_have_not_failed(app, url, start):
+    app.limit("api")
+    provider = Provider()
+    ask = declare(app, provider, backoff=0.2)
+    provider.down = HttpError(503)
+    start()
+    ask.submit(range(200))
+    backoffs = "SELECT round((probe_gap / 0.2)::numeric, 3)::float8 FROM fanout.pace WHERE probe_gap > 0"
+    seen = set()
+    wait_until(
+        lambda: seen.update(gap for (gap,) in query(url, backoffs)) or {round(1.1 * gap, 3) for gap in seen} & seen
+    )
+
+
 def test_one_probe_at_a_time_goes_through_across_workers(fleet):
     fleet.workers(2, FANOUT_APP="tests.sharing.app:app", CONCURRENCY=4)
     with MockLLM(key=None) as llm:

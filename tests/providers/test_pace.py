@@ -167,7 +167,7 @@ def test_a_rate_that_an_operator_lowers_below_the_costs_fails_no_item(app, url, 
     assert limit(app).spent == 24000
 
 
-@pytest.mark.parametrize(("text", "gap"), [("1.9/second", 1.06 / 1.9), ("0.7/second", 1.06 / 0.7), ("0.5/minute", 126)])
+@pytest.mark.parametrize(("text", "gap"), [("1.9/second", 1.06 / 1.9), ("0.7/second", 1.06 / 0.7), ("0.5/minute", 122)])
 def test_a_fractional_rate_runs_and_shows_as_written(app, url, text, gap):
     app.limit("api", rate=text)
     simulation = Simulation(app, url)

@@ -81,7 +81,7 @@ def test_a_call_that_waits_for_one_rate_wastes_none_of_the_other(app):
     job.submit(range(6))
     runs = worker.settle_and_claim(free_threads=6)
     line = permits.Request(
-        1, ["a", "b"], 0, ["Infinity"] * 2, [0, 0], 0, 0, 6, {}, False,
+        1, ["a", "b"], 0, ["Infinity"] * 2, [0, 0], [0, 0], 0, 0, 6, {}, False,
         [run.message_id for run in runs], [run.token for run in runs], [4, 1, 1, 4] * 3,
     )  # fmt: skip
     _, [reply] = permits.sync(worker.db, worker.owner.process, 1, {}, [line])

@@ -44,13 +44,13 @@ class HandWorker:
     def save_step(self, run, name, value):
         return steps.save(self.db, [(run.message_id, run.token, name, value, None)]).get(run.token)
 
-    def ask_limit(self, key, *runs, cost=1, in_use=0, probing=0, **news):
+    def ask_limit(self, key, *runs, cost=1, burst=0, in_use=0, probing=0, **news):
         """Make these runs the line for a limit's key, and pass on any news of it. Returns how many are granted."""
         ids, tokens = [run.message_id for run in runs], [run.token for run in runs]
         tasks = Counter(run.task_id for run in runs)
         line = permits.Request(
-            zlib.crc32(key.encode()), [key], 0, ["Infinity"], [3600], in_use, probing, len(runs), tasks, False,
-            ids, tokens, [cost] * len(runs),
+            zlib.crc32(key.encode()), [key], 0, ["Infinity"], [3600], [burst], in_use, probing, len(runs), tasks,
+            False, ids, tokens, [cost] * len(runs),
         )  # fmt: skip
         _, [reply] = permits.sync(self.db, self.owner.process, next(self._syncs), {key: permits.News(**news)}, [line])
         return sum(answer is not None for answer in reply.answers)

@@ -19,6 +19,8 @@ from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.runtime.policy import COROUTINE_OPTION
 
 _IDLE_SECONDS = 60.0  # Then an extra thread ends.
+# In one turn of the loop. Handlers often begin by parsing, and replies and grants would wait behind hundreds of those.
+_STARTS_AT_ONCE = 16
 
 log = structlog.get_logger(__name__)
 
@@ -123,10 +125,14 @@ class ExtraRuns:
 
     def _create_tasks(self) -> None:
         self._loop_is_told = False
-        while self._for_loop:
+        for _ in range(_STARTS_AT_ONCE):
+            if not self._for_loop:
+                return
             task = self._loop.create_task(self._process_async(*self._for_loop.get()), context=Context())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+        self._loop_is_told = True
+        self._loop.call_soon(self._create_tasks)
 
     async def _process_async(self, claim: Claim, body: Callable[[], Awaitable[None]]) -> None:
         """What one of the Worker's threads does with a message, and in the same order."""

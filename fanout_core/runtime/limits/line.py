@@ -29,6 +29,7 @@ class Line:
         self.blocked: Reply | None = None  # The latest reply, if it made a call wait.
         self._most = [limit.rate.amount if limit.rate else "Infinity" for limit in limits]
         self._patience = [limit.patience for limit in limits]
+        self._bursts = [limit.burst for limit in limits]
         self._groups: OrderedDict[str, OrderedDict[Permit, None]] = OrderedDict()
         self._tasks: Counter[int | None] = Counter()
         self._items: Counter[int] = Counter()
@@ -109,6 +110,7 @@ class Line:
             self.retaken,
             self._most,
             self._patience,
+            self._bursts,
             self.in_use,
             self.probing,
             self.waiting,

@@ -51,6 +51,7 @@ class PendingNews:
             elif failure.kind == "outage" and failure.patience[limit]:
                 news.failed.append((number, permit.claim.message_id))
                 news.probe_failed = news.probe_failed or permit.probe
+                news.first_attempt = permit.claim.attempt == 1
                 news.error, news.retry_after = failure.error, failure.retry_after
                 news.backoff, news.patience = failure.backoff, failure.patience[limit]
 

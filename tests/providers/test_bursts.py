@@ -1,0 +1,80 @@
+"""A limit with a `burst` lets unused rate be caught up on, and still never passes its rate."""
+
+import pytest
+
+from fanout_core import InvalidInput
+from fanout_core.api import operating
+from tests.providers.provider import Provider
+from tests.sharing.watching import outcome
+from tests.support.by_hand import HandWorker
+from tests.support.postgres import query
+
+TURN = 360.1  # Seconds, at 10 in an hour and its margin.
+
+
+@pytest.fixture
+def ask(app):
+    """Asks for 20 calls at a limit of 10 an hour, and returns how many may start."""
+    app.limit("api", rate="10/hour")
+    job = app.job("ask")(lambda item, ctx: None)
+    worker = HandWorker(app)
+    job.submit([0])
+    [run] = worker.settle_and_claim(free_threads=1)
+    return lambda **options: worker.ask_limit("api", *[run] * 20, **options)
+
+
+def pass_turns(url, turns):
+    query(
+        url,
+        """UPDATE fanout.pace SET granted_at = granted_at - fanout.seconds(%(seconds)s);
+           UPDATE fanout.spend SET at = at - fanout.seconds(%(seconds)s)""",
+        {"seconds": turns * TURN},
+    )
+
+
+@pytest.mark.parametrize(("burst", "cost", "calls"), [(0, 1, 1), (1, 1, 1), (4, 1, 4), (7, 2, 3), (2, 3, 1)])
+def test_an_idle_limit_starts_at_once_what_fits_its_burst(ask, burst, cost, calls):
+    assert [ask(burst=burst, cost=cost), ask(burst=burst, cost=cost)] == [calls, 0]
+
+
+def test_a_burst_is_saved_up_at_the_rate_and_no_period_holds_more_than_the_rate(ask, url):
+    granted = [ask(burst=4)]
+    for turns in (1, 2, 6, 0.9, 0.1, 100):
+        pass_turns(url, turns)
+        granted.append(ask(burst=4))
+    # After nine turns four are saved up, but the hour has room for three. At the tenth the first four have left it.
+    assert granted == [4, 1, 2, 3, 0, 2, 4]
+
+
+def test_there_is_no_burst_while_429s_have_lowered_the_pace(ask, url):
+    assert ask(burst=4) == 4
+    query(url, "UPDATE fanout.pace SET found_rate = 0.02")
+    pass_turns(url, 100)
+    assert ask(burst=4) == 1
+
+
+def test_a_burst_shrinks_to_a_rate_that_an_operator_lowers(app, ask):
+    operating.set_limit(app, "api", rate="2/hour")
+    assert ask(burst=4) == 2
+
+
+def test_a_small_task_does_not_wait_for_even_spacing(app, start):
+    app.limit("api", rate="100/day", burst=20)
+    provider = Provider()
+
+    @app.job("ask")
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            provider.call(item.key)
+
+    start()
+    assert outcome(ask.submit(range(20)).wait(30)) == ("completed", 20, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("rate", "burst", "cause"),
+    [(None, 5, "needs a rate"), *(("10/minute", bad, "from 0 to") for bad in (11, -1, True, "5", float("nan")))],
+)
+def test_a_burst_that_cannot_hold_is_refused(app, rate, burst, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        app.limit("api", rate=rate, burst=burst)
