@@ -1,4 +1,6 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from queue import Empty
 
 import pytest
@@ -46,3 +48,23 @@ def test_a_lone_caller_is_not_waited_for_and_missing_ones_only_for_a_while():
     mailbox.gather(2, FOR_EVER)
     mailbox.gather(50, 0.001)
     assert not mailbox
+
+
+def test_no_item_waits_while_a_reader_sleeps():
+    mailbox, all_have_one = Mailbox(), threading.Barrier(5)
+
+    def take_one_each_round():
+        for _ in range(500):
+            while True:
+                with suppress(Empty):
+                    mailbox.get(timeout=FOR_EVER)
+                    break
+            all_have_one.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        readers = [pool.submit(take_one_each_round) for _ in range(4)]
+        for _ in range(500):
+            for number in range(4):
+                mailbox.put(number)
+            all_have_one.wait()
+    assert ([reader.result() for reader in readers], bool(mailbox)) == ([None] * 4, False)

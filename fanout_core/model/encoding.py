@@ -22,6 +22,8 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 def dumps(value: Any) -> str:
     """Compact JSON that is valid UTF-8: a lone surrogate becomes its JSON escape."""
+    if type(value) is int:  # Many items are ids, and setting the encoder up costs several times as much as this.
+        return str(value)
     try:
         text = _encode(value)
     except TypeError:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from contextlib import suppress
 from queue import Empty
 from typing import Generic, TypeVar
 
@@ -15,9 +16,8 @@ class Mailbox(Generic[T]):
 
     def __init__(self) -> None:
         self._items: deque[T] = deque()
-        self._lock = threading.Lock()
-        self._arrived = threading.Condition(self._lock)
-        self._sleepers = 0
+        # Each sleeps on a lock of its own. Whoever takes that from this list releases it, so it is woken only once.
+        self._sleepers: list[threading.Lock] = []
         self._wanted = 0
 
     def __bool__(self) -> bool:
@@ -26,8 +26,8 @@ class Mailbox(Generic[T]):
     def put(self, item: T) -> None:
         self._items.append(item)
         if self._sleepers and len(self._items) >= self._wanted:
-            with self._lock:
-                self._arrived.notify()
+            with suppress(IndexError):
+                self._sleepers.pop().release()
 
     def gather(self, coming: int, seconds: float) -> None:
         """Wait for so many more items, but no longer than `seconds`. Only a mailbox's sole reader may do so.
@@ -35,24 +35,24 @@ class Mailbox(Generic[T]):
         Threads that one statement has served then share the next one too, instead of drifting into ever smaller sets.
         """
         wanted = len(self._items) + coming
-        if not coming or wanted < _WORTH_GATHERING:
-            return
-        with self._lock:
-            self._sleepers, self._wanted = 1, wanted
-            self._arrived.wait_for(lambda: len(self._items) >= wanted, seconds)
-            self._sleepers = self._wanted = 0
+        if coming and wanted >= _WORTH_GATHERING:
+            self._wanted = wanted
+            self._sleep(wanted, seconds)
+            self._wanted = 0
 
     def get(self, timeout: float = 0) -> T:
         """Raises Empty after `timeout` seconds, or sooner if another thread took the item that woke this one."""
         if not self._items:
-            with self._lock:
-                self._sleepers += 1  # Before the second look, so that a put in between is either seen or notifies.
-                try:
-                    if not self._items:
-                        self._arrived.wait(timeout)
-                finally:
-                    self._sleepers -= 1
+            self._sleep(1, timeout)
         try:
             return self._items.popleft()
         except IndexError:
             raise Empty from None
+
+    def _sleep(self, wanted: int, seconds: float) -> None:
+        lock = threading.Lock()
+        lock.acquire()
+        self._sleepers.append(lock)  # Before the second look, so that a put in between is either seen or wakes it.
+        if len(self._items) >= wanted or not lock.acquire(timeout=max(seconds, 0)):
+            with suppress(ValueError):
+                self._sleepers.remove(lock)

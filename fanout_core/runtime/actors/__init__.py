@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import replace
+from operator import attrgetter
 
 import dramatiq
 
@@ -16,6 +17,12 @@ from fanout_core.runtime.policy import COROUTINE_OPTION, OPTION, Policy
 from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
+
+
+class _JobActor(dramatiq.Actor[..., None]):
+    """Calls its function directly. An Actor times and logs each call, which Fanout does a set at a time."""
+
+    __call__ = property(attrgetter("fn"))
 
 
 def declare(broker: FanoutBroker, job: Definition) -> None:
@@ -64,4 +71,4 @@ def _declare(
     options = {OPTION: policy, "max_retries": 0, "time_limit": math.inf}
     if role == "child" and inspect.iscoroutinefunction(job.handler):
         options[COROUTINE_OPTION] = on_the_loop
-    dramatiq.actor(actor, actor_name=f"{job.name}.{role}", queue_name=job.queue, broker=broker, **options)
+    _JobActor(actor, actor_name=f"{job.name}.{role}", queue_name=job.queue, broker=broker, priority=0, options=options)

@@ -52,8 +52,7 @@ class FanoutBroker(DirectSignals, PostgresBroker):  # type: ignore[misc]
         defaults = [kind() for kind in kinds if kind is not middleware.Prometheus]
         self.shared_loop = SharedLoop()  # type: ignore[no-untyped-call]
         self._results = Results(backend=RowResults(db))
-        for_actors = (middleware.TimeLimit, middleware.Pipelines, _Retries)
-        self.idle_for_jobs = [self._results, *(each for each in defaults if isinstance(each, for_actors))]
+        self.idle_for_jobs = [self._results, *defaults]
         extras = [self.shared_loop, self._results, DjangoConnections(), _Sessions()]
         # Given a pool, the base class connects to nothing. No method that would use it is left.
         PostgresBroker.__init__(self, pool=db, results=False, middleware=[*defaults, *extras])

@@ -72,15 +72,17 @@ class Capacity:
             self._own[claim.queue_name] -= 1
             self._own_items -= 1
 
-    def learn(self, ended: list[Claim]) -> None:
-        """Move each queue's expected duration halfway to the mean of these runs."""
+    def learn(self, ended: list[Claim]) -> set[str]:
+        """Move each queue's expected duration halfway to the mean of these runs. Returns those first found quick."""
         seconds: defaultdict[str, list[float]] = defaultdict(list)
         for claim in ended:
             if claim.started_at and claim.counts_in_cap and not (claim.followers or claim.follows):
                 seconds[claim.queue_name].append(claim.ended_at - claim.started_at + claim.size / _STORED_IN_A_SECOND)
+        known = set(self._durations)
         for queue in seconds.keys() - self._per_process.keys():
             mean = sum(seconds[queue]) / len(seconds[queue])
             self._durations[queue] = (self._durations.get(queue, mean) + mean) / 2
+        return {queue for queue in self._durations.keys() - known if self._durations[queue] < _QUICK}
 
     def forget(self, queues: Collection[str]) -> None:
         for queue in queues:

@@ -208,12 +208,15 @@ class Dispatcher:
         self._mark_cancelled()
 
         batch = self._next_batch()
-        self._capacity.learn(batch)
+        newly_quick = self._capacity.learn(batch)
         behind = len(self._ended) - len(batch) > _MOST_TASKS
         room = self._capacity.room(time.monotonic(), 0 if self.paused or behind else self.active_claims.room)
         asks = self._asks(batch, room) if self._attached else []
         if not (batch or asks):
             return
+        if asks and newly_quick and {claim.queue_name for claim in batch} <= newly_quick & self._uncapped:
+            # The threads have nothing to run, and settling might wait for a manager. These few go with the next set.
+            batch = []
         sent_at = time.monotonic()
         settlements = [claim.settlement for claim in batch if claim.settlement]
         avoid = self._capacity.waiters.groups

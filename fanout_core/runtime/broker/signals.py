@@ -35,16 +35,17 @@ class DirectSignals(Broker):
                 self.logger.critical("Unexpected failure in %r.", hook, exc_info=True)
 
     def _hooks_for(self, when: str, signal: str, args: tuple[Any, ...]) -> list[Callable[..., object]]:
+        for_a_job = signal == "process_message" and getattr(args[0], "task_id", None) is not None
+        hooks = self._hooks.get((when, signal, for_a_job)) if self._hooked == self.middleware else None
+        return self._find_hooks(when, signal, for_a_job) if hooks is None else hooks
+
+    def _find_hooks(self, when: str, signal: str, for_a_job: bool) -> list[Callable[..., object]]:
         if self._hooked != self.middleware:
             self._hooks, self._hooked = {}, list(self.middleware)
-        known = self._hooks
-        for_a_job = signal == "process_message" and getattr(args[0], "task_id", None) is not None
-        hooks = known.get((when, signal, for_a_job))
-        if hooks is None:
-            name = f"{when}_{signal}"
-            inherited = getattr(Middleware, name, False)
-            listening = [each for each in self.middleware if not (for_a_job and each in self.idle_for_jobs)]
-            found = [getattr(each, name) for each in listening if hasattr(each, name)]
-            hooks = [hook for hook in found if getattr(hook, "__func__", None) is not inherited]
-            hooks = known[when, signal, for_a_job] = hooks if when == "before" else hooks[::-1]
+        known, name = self._hooks, f"{when}_{signal}"
+        inherited = getattr(Middleware, name, False)
+        listening = [each for each in self.middleware if not (for_a_job and each in self.idle_for_jobs)]
+        found = [getattr(each, name) for each in listening if hasattr(each, name)]
+        hooks = [hook for hook in found if getattr(hook, "__func__", None) is not inherited]
+        hooks = known[when, signal, for_a_job] = hooks if when == "before" else hooks[::-1]
         return hooks

@@ -22,6 +22,8 @@ from fanout_core.telemetry.traces import NO_SPAN, Span
 
 T = TypeVar("T")
 
+_parse = json.JSONDecoder().raw_decode  # Stored params have no space around them, which `loads` would search for.
+
 
 class Run:
     _steps_ended: Future[None] | None = None  # Set if the handler ended with steps that are worth waiting for.
@@ -110,6 +112,6 @@ class Run:
     def params(self) -> Any:
         if model := self.job.catalog.params_models.get(self.job.name):
             return typed.load_params(self.task.params, model, remote=self.task.remote)
-        params = Params(json.loads(self.task.params))
+        params = Params(_parse(self.task.params)[0])
         params.remote = self.task.remote
         return params
