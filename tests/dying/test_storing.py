@@ -1,5 +1,6 @@
 """An item is never blamed for the database, and outcomes that wait do not pile up."""
 
+import asyncio
 import threading
 
 from fanout_core.runtime.broker import active_claims, dispatcher
@@ -88,3 +89,23 @@ def test_a_statement_locks_few_tasks_and_claims_wait_for_the_rest_to_be_settled(
         assert [status.succeeded for status in app.wait(tasks, 60)] == [1] * 160
     assert max(locked for locked, _ in sent) == 5
     assert max(held for _, held in sent) <= 2 * 40 + 5
+
+
+def test_quick_outcomes_are_stored_while_another_queue_is_full(app):
+    app.queue("default", concurrency=None)
+    app.queue("full", concurrency=None, per_process=2)
+    begun, release = [], threading.Event()
+    quick = app.job("quick")(lambda item, ctx: None)
+
+    @app.job("slow", queue="full")
+    async def slow(item, ctx):
+        begun.append(item.key)
+        await asyncio.to_thread(release.wait)
+
+    with inline_worker(app):
+        try:
+            slow.submit(range(5))
+            wait_until(lambda: len(begun) == 2)
+            assert [quick.submit(range(3)).wait(20).succeeded for _ in range(5)] == [3] * 5
+        finally:
+            release.set()

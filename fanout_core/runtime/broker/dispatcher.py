@@ -71,6 +71,7 @@ class Dispatcher:
         self._poll_at = self._recheck_at = 0.0
         self._late_info: WorkerInfo | None = None
         self._again = False
+        self._put_off = False  # The latest statement left its outcomes to the next, which must take them.
         self._closing = False
         self.paused = False
         self._serve(queues, policies)
@@ -214,9 +215,10 @@ class Dispatcher:
         asks = self._asks(batch, room) if self._attached else []
         if not (batch or asks):
             return
-        if asks and newly_quick and {claim.queue_name for claim in batch} <= newly_quick & self._uncapped:
-            # The threads have nothing to run, and settling might wait for a manager. These few go with the next set.
-            batch = []
+        # A first prefetch goes alone, since the threads have nothing to run and settling might wait for a manager.
+        first = set() if self._put_off else newly_quick & self._uncapped & {ask.queue for ask in asks if ask.spare}
+        self._put_off = bool(first) and all(claim.queue_name in first for claim in batch)
+        batch = [] if self._put_off else batch
         sent_at = time.monotonic()
         settlements = [claim.settlement for claim in batch if claim.settlement]
         avoid = self._capacity.waiters.groups
