@@ -124,23 +124,28 @@ BEGIN
 END $$;
 
 -- How many more of a queue's messages a process may hold, for the sake of those that died in a crowd.
--- Of those that wait, only the ones that it could claim next count, or they would slow all the work that goes before them.
-CREATE OR REPLACE FUNCTION fanout.room_in_crowd(p_process bigint, p_queue text, p_actors text[], p_only_task bigint, p_avoid jsonb)
-RETURNS bigint
+-- Those that wait do not slow the work that goes before them, which is counted up to p_wanted.
+CREATE OR REPLACE FUNCTION fanout.room_in_crowd(
+    p_process bigint, p_queue text, p_actors text[], p_wanted integer, p_only_task bigint, p_avoid jsonb
+) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    top integer := (
-        SELECT max(front.priority) FROM unnest(p_actors) a(name), LATERAL (
-            SELECT priority FROM fanout.queue WHERE queue_name = p_queue AND actor_name = a.name AND state = 'queued' AND due_at IS NULL
-            ORDER BY priority DESC LIMIT 1) front);
+    held bigint := (SELECT count(*) FROM fanout.queue WHERE queue_name = p_queue AND owner = p_process);
 BEGIN
     RETURN (
-        SELECT min(crowd) FROM fanout.queue
-        WHERE queue_name = p_queue AND crowd IS NOT NULL
-            AND (owner = p_process OR (state = 'queued' AND due_at IS NULL AND actor_name = ANY (p_actors)
-                AND CASE WHEN p_only_task IS NULL THEN priority = top ELSE task_id IN (SELECT id FROM fanout.tasks_of(p_only_task)) END
-                AND (p_avoid -> p_queue ? group_name) IS NOT TRUE))
-    ) - (SELECT count(*) FROM fanout.queue WHERE queue_name = p_queue AND owner = p_process);
+        SELECT min(greatest(s.crowd - held, (
+            SELECT count(*) FROM unnest(p_actors) a(name), LATERAL (
+                SELECT FROM fanout.queue
+                WHERE queue_name = p_queue AND actor_name = a.name AND priority > s.waits_at AND state = 'queued' AND due_at IS NULL
+                LIMIT p_wanted) before)))
+        FROM (
+            SELECT CASE WHEN owner IS NULL AND p_only_task IS NULL THEN priority END AS waits_at, min(crowd) AS crowd
+            FROM fanout.queue
+            WHERE queue_name = p_queue AND crowd IS NOT NULL
+                AND (owner = p_process OR (state = 'queued' AND due_at IS NULL AND actor_name = ANY (p_actors)
+                    AND (p_only_task IS NULL OR task_id IN (SELECT id FROM fanout.tasks_of(p_only_task)))
+                    AND (p_avoid -> p_queue ? group_name) IS NOT TRUE))
+            GROUP BY 1) s);
 END $$;
 
 -- Claim from one queue: managers and on_finish first, outside the cap, and then what the cap leaves room for.
@@ -255,7 +260,7 @@ BEGIN
             END IF;
         END IF;
         IF crowded THEN
-            room := least(room, fanout.room_in_crowd(p_process, p_queue, work, only_task, p_avoid));
+            room := least(room, fanout.room_in_crowd(p_process, p_queue, work, wanted, only_task, p_avoid));
         END IF;
     END IF;
     IF least(wanted, room) >= 1 AND work IS NOT NULL THEN

@@ -31,6 +31,13 @@ def test_they_do_not_slow_the_work_of_a_higher_priority(app, url, job):
     assert tasks_of(worker.settle_and_claim(runs, free_threads=20)) == [suspects.id] * 4
 
 
+def test_a_little_work_of_a_higher_priority_lets_no_more_of_them_through(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, suspects := job.submit(range(10)))
+    urgent = job.submit([0], priority=1)
+    assert tasks_of(worker.settle_and_claim(free_threads=20)) == [urgent.id, *[suspects.id] * 3]
+
+
 def test_they_do_not_slow_other_groups_while_their_own_waits_for_a_limit(app, url, job):
     worker = HandWorker(app)
     died_in_a_crowd(url, job.submit(range(10), group="held"))
