@@ -75,7 +75,7 @@ END $$;
 -- Record one line's counts, and grant as many as may be of the calls at its head, each all its keys at one instant.
 -- store/permits.py describes the arguments, and the reply.
 CREATE OR REPLACE FUNCTION fanout.sync_line(
-    p_process bigint, p_line bigint, p_keys text[], p_retaken integer, p_most float8[], p_patience float8[], p_bursts float8[],
+    p_process bigint, p_line bigint, p_keys text[], p_retaken integer, p_most float8[], p_patience float8[], p_bursts numeric[],
     p_in_use integer, p_probing integer, p_waiting integer, p_tasks jsonb, p_insist boolean,
     p_ids uuid[], p_tokens bigint[], p_costs numeric[], moment timestamptz
 ) RETURNS json
@@ -87,7 +87,7 @@ DECLARE
     s record;
     p fanout.pace;
     -- For each key.
-    bounds fanout.allowance[]; paces fanout.pace[]; rows fanout.limit_line[]; free float8[]; units float8[];
+    bounds fanout.allowance[]; paces fanout.pace[]; rows fanout.limit_line[]; free float8[]; units float8[]; saved numeric[];
     turns timestamptz[]; rivals bigint[]; ahead bigint[]; waiting bigint[]; rival_costs numeric[];
     first_grants bigint[]; probed boolean[]; probes_out bigint[];
     -- For the line.
@@ -105,7 +105,9 @@ BEGIN
         p := CASE WHEN p_waiting > 0 THEN fanout.pace_now(
             s.a, s.p, p_patience[k], (s.mine).line IS NULL AND s.in_use + s.rivals = 0, moment) ELSE s.p END;
         bounds[k] := s.a; paces[k] := p; rows[k] := s.mine; units[k] := fanout.unit_of(s.a, p);
-        turns[k] := greatest(moment, p.shut_until);
+        turns[k] := greatest(moment, p.shut_until, fanout.next_start(s.a, p));
+        -- One call goes at its turn anyway, and counts towards the burst.
+        saved[k] := fanout.saved_up(s.a, p, p_bursts[k] - p_costs[k], moment);
         first_grants[k] := p.grants + 1;
         -- A retaken key gives its rate alone, and before any rival, which may be waiting for this line's permits.
         free[k] := CASE WHEN k > p_retaken THEN (s.a).concurrency - s.in_use - p_in_use ELSE 'infinity' END;
@@ -137,9 +139,6 @@ BEGIN
             END IF;
             -- Rivals keep a turn each if they are ahead, and one more for each call that this line has just been given.
             kept := least(waiting[k], ahead[k] + granted * rivals[k]);
-            IF units[k] > 0 THEN
-                turns[k] := greatest(turns[k], fanout.next_start(bounds[k], paces[k], p_bursts[k] - cost));
-            END IF;
             turn := turns[k];
             IF (bounds[k]).rate < 'infinity' THEN
                 -- Even spacing alone would let one heavy call follow a period of light ones, so the window is checked too.
@@ -154,7 +153,7 @@ BEGIN
             END IF;
             own_turns[k] := turn;
             start := greatest(start, turn);
-            turn := greatest(turn, turns[k] + fanout.seconds(least(kept * rival_costs[k] * units[k], 86400)));
+            turn := greatest(turn, turns[k] + fanout.seconds(least(greatest(kept * rival_costs[k] - saved[k], 0) * units[k], 86400)));
             IF free[k] < 1 + kept OR (probed[k] AND probes_out[k] + granted > 0) THEN
                 turn := 'infinity';
             END IF;
@@ -175,11 +174,13 @@ BEGIN
             IF charged > 0 THEN
                 INSERT INTO fanout.spend VALUES (p_keys[k], p.spent, start);
             END IF;
-            -- A call that starts early, or late for another key, leaves the later turns where they were.
-            p.granted_at := greatest(own_turns[k], CASE WHEN units[k] > 0 THEN fanout.next_turn(bounds[k], p) END);
+            -- A call that starts early on credit, or late for another key, leaves the later turns where they were.
+            p.granted_at := greatest(own_turns[k], CASE WHEN p.credit > 0 THEN fanout.next_turn(bounds[k], p) END);
             p.credit := greatest(p.credit - cost, 0);
             p.spent := p.spent + charged;
-            p.last_cost := charged;
+            p.last_cost := greatest(charged - saved[k], 0);
+            p.saved := greatest(saved[k] - charged, 0);
+            saved[k] := p.saved;
             p.last_rate := (bounds[k]).rate;
             IF k > p_retaken THEN
                 -- Line 0 never says how a call ended, so its numbers would break every row of failures.
@@ -187,7 +188,7 @@ BEGIN
                 p.accepted := p.accepted + cost;
             END IF;
             paces[k] := p;
-            turns[k] := CASE WHEN units[k] > 0 THEN own_turns[k] ELSE start END;
+            turns[k] := CASE WHEN units[k] > 0 THEN greatest(own_turns[k], fanout.next_start(bounds[k], p)) ELSE start END;
             free[k] := free[k] - 1;
         END LOOP;
         granted := granted + 1;
@@ -268,7 +269,7 @@ BEGIN
     PERFORM fanout.learn(key, value, moment) FROM jsonb_each(p_news);
     FOR l IN
         SELECT * FROM json_to_recordset(p_lines) r(number bigint, keys text[], retaken integer, most float8[], patience float8[],
-            bursts float8[], in_use integer, probing integer, waiting integer, tasks jsonb, insist boolean,
+            bursts numeric[], in_use integer, probing integer, waiting integer, tasks jsonb, insist boolean,
             ids uuid[], tokens bigint[], costs numeric[])
     LOOP
         replies := replies || fanout.sync_line(p_process, l.number, l.keys, l.retaken, l.most, l.patience, l.bursts,

@@ -18,7 +18,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE fanout.pace SET
         granted_at = p.granted_at, last_cost = p.last_cost, spent = p.spent, shut_until = p.shut_until,
-        last_rate = p.last_rate, credit = p.credit, grants = p.grants, answered = p.answered,
+        last_rate = p.last_rate, credit = p.credit, saved = p.saved, grants = p.grants, answered = p.answered,
         failed_grants = p.failed_grants, failed_items = p.failed_items, unanswered = p.unanswered, outage_grant = p.outage_grant,
         outage_since = p.outage_since, outage_error = p.outage_error, patient_until = p.patient_until,
         probe_at = p.probe_at, probe_gap = p.probe_gap, found_rate = p.found_rate, slowed_grant = p.slowed_grant,
@@ -28,7 +28,7 @@ BEGIN
 END $$;
 
 -- Calls reach the provider a little unevenly, so a period is taken as 6% longer. That is at most 1 s, since the unevenness
--- does not grow with the period, and a call that has missed its turn by more asks for another.
+-- does not grow with the period.
 CREATE OR REPLACE FUNCTION fanout.window_of(a fanout.allowance) RETURNS float8
 LANGUAGE sql IMMUTABLE AS $$ SELECT a.period + least(a.period * 0.06, 1) $$;
 
@@ -45,12 +45,16 @@ LANGUAGE sql STABLE AS $$
         greatest(fanout.window_of(a), 86400)))
 $$;
 
--- Credit lets the next call start before its turn, and is then taken off its cost. So does p_spare, which is what the
--- limit's burst has beyond that cost, unless the provider has shown that it takes less than was declared.
-CREATE OR REPLACE FUNCTION fanout.next_start(a fanout.allowance, p fanout.pace, p_spare float8) RETURNS timestamptz
+-- Credit lets the next call start sooner, and is then taken off its cost.
+CREATE OR REPLACE FUNCTION fanout.next_start(a fanout.allowance, p fanout.pace) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$ SELECT fanout.next_turn(a, p) - fanout.seconds(least(p.credit * fanout.unit_of(a, p), 1e9)) $$;
+
+-- The unused rate that is saved up, to at most p_most. A call that is paid from it does not delay the next.
+-- A provider that has refused calls takes less than was declared, so nothing is saved until the pace has recovered.
+CREATE OR REPLACE FUNCTION fanout.saved_up(a fanout.allowance, p fanout.pace, p_most numeric, moment timestamptz) RETURNS numeric
 LANGUAGE sql STABLE AS $$
-    SELECT fanout.next_turn(a, p) - fanout.seconds(least(
-        (p.credit + CASE WHEN p.found_rate IS NULL THEN greatest(p_spare, 0) ELSE 0 END) * fanout.unit_of(a, p), 1e9))
+    SELECT CASE WHEN p_most > 0 AND p.found_rate IS NULL AND a.rate < 'infinity' THEN least(p_most, p.saved + greatest(0,
+        (date_part('epoch', moment) - date_part('epoch', fanout.next_turn(a, p))) / fanout.unit_of(a, p)))::numeric ELSE 0 END
 $$;
 
 CREATE OR REPLACE FUNCTION fanout.end_outage(p fanout.pace) RETURNS fanout.pace

@@ -46,11 +46,28 @@ def test_a_burst_is_saved_up_at_the_rate_and_no_period_holds_more_than_the_rate(
     assert granted == [4, 1, 2, 3, 0, 2, 4]
 
 
-def test_there_is_no_burst_while_429s_have_lowered_the_pace(ask, url):
+def test_a_pace_that_429s_have_lowered_has_no_burst_and_owes_nothing_for_the_last(ask, url):
     assert ask(burst=4) == 4
     query(url, "UPDATE fanout.pace SET found_rate = 0.02")
-    pass_turns(url, 100)
-    assert ask(burst=4) == 1
+    for turns in (1, 100):
+        pass_turns(url, turns)
+        assert ask(burst=4) == 1
+
+
+def test_a_higher_rate_holds_at_once_after_a_burst(app, ask, url):
+    assert ask(burst=8) == 8
+    operating.set_limit(app, "api", rate="1000/hour")
+    pass_turns(url, 0.01)
+    assert ask(burst=8) == 1
+
+
+def test_a_burst_is_shared_by_the_lines_that_wait(app, ask, url):
+    rival = HandWorker(app)
+    app.submit("ask", [0])
+    [run] = rival.settle_and_claim(free_threads=1)
+    assert [ask(burst=6, hold=TURN), rival.ask_limit("api", *[run] * 20, burst=6)] == [0, 0]
+    query(url, "UPDATE fanout.pace SET shut_until = now(); UPDATE fanout.limit_line SET seen_at = now() + '1 min'")
+    assert ask(burst=6) == 3
 
 
 def test_a_burst_shrinks_to_a_rate_that_an_operator_lowers(app, ask):

@@ -25,6 +25,8 @@ ALTER TABLE fanout.pace
     -- The rate's amount at the latest grant, and cost that calls gave back and later ones have not used.
     ADD last_rate float8 NOT NULL DEFAULT 'infinity',
     ADD credit numeric NOT NULL DEFAULT 0,
+    -- What the latest grant left of the unused rate that a limit with a burst had saved up.
+    ADD saved numeric NOT NULL DEFAULT 0,
     -- Grants are numbered from 1. `answered` is the latest whose call the provider answered.
     ADD grants bigint NOT NULL DEFAULT 0,
     ADD answered bigint NOT NULL DEFAULT 0,
