@@ -148,6 +148,19 @@ BEGIN
             GROUP BY 1) s);
 END $$;
 
+-- Cut the chosen messages short where a process would hold too many for one of them that died in a crowd.
+-- The work that fanout.room_in_crowd counted before it may have been passed over.
+CREATE OR REPLACE FUNCTION fanout.within_crowds(p_process bigint, p_queue text, p_chosen tid[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT address FROM (
+            SELECT address, n, min((SELECT crowd FROM fanout.queue WHERE ctid = address)) OVER (ORDER BY n) AS most
+            FROM unnest(p_chosen) WITH ORDINALITY c(address, n)) c
+        WHERE most IS NULL OR n + (SELECT count(*) FROM fanout.queue WHERE queue_name = p_queue AND owner = p_process) <= most
+        ORDER BY n);
+END $$;
+
 -- Claim from one queue: managers and on_finish first, outside the cap, and then what the cap leaves room for.
 --   p_threads  the process's free threads
 --   p_spare    if above 0, the queue's items are quick: claim up to this many of them, whatever threads are free
@@ -279,6 +292,9 @@ BEGIN
         END IF;
         IF budgeted THEN
             chosen := fanout.within_budgets(chosen, budget_rooms);
+        END IF;
+        IF crowded AND chosen IS NOT NULL THEN
+            chosen := fanout.within_crowds(p_process, p_queue, chosen);
         END IF;
         part := fanout.take(p_process, p_queue, work, at_once, CASE WHEN p_own THEN p_room ELSE p_threads END,
             halted, chosen);

@@ -22,6 +22,12 @@ def tasks_of(runs):
     return [str(run.task_id) for run in runs]
 
 
+def tasks_claimed_beside(worker, waiting_group):
+    asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
+    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 20, [("default", waiting_group)])
+    return [str(claim[4]) for claim in reply.claims]
+
+
 def test_they_do_not_slow_the_work_of_a_higher_priority(app, url, job):
     worker = HandWorker(app)
     died_in_a_crowd(url, suspects := job.submit(range(10)))
@@ -38,13 +44,18 @@ def test_a_little_work_of_a_higher_priority_lets_no_more_of_them_through(app, ur
     assert tasks_of(worker.settle_and_claim(free_threads=20)) == [urgent.id, *[suspects.id] * 3]
 
 
+def test_work_of_a_higher_priority_that_cannot_start_lets_no_more_of_them_through(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, suspects := job.submit(range(10)))
+    job.submit(range(20), group="held", priority=1)
+    assert tasks_claimed_beside(worker, "held") == [suspects.id] * 4
+
+
 def test_they_do_not_slow_other_groups_while_their_own_waits_for_a_limit(app, url, job):
     worker = HandWorker(app)
     died_in_a_crowd(url, job.submit(range(10), group="held"))
     free = job.submit(range(20), group="free")
-    asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
-    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 20, avoid=[("default", "held")])
-    assert [str(claim[4]) for claim in reply.claims] == [free.id] * 20
+    assert tasks_claimed_beside(worker, "held") == [free.id] * 20
 
 
 def test_they_do_not_slow_a_worker_that_serves_another_task(app, url, job):
