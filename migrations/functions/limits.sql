@@ -153,7 +153,9 @@ BEGIN
             END IF;
             own_turns[k] := turn;
             start := greatest(start, turn);
-            turn := greatest(turn, turns[k] + fanout.seconds(least(greatest(kept * rival_costs[k] - saved[k], 0) * units[k], 86400)));
+            -- What is saved up pays for no rival that is ahead, since that one may be waiting for room in the window.
+            turn := greatest(turn, turns[k] + fanout.seconds(least(86400,
+                greatest(kept * rival_costs[k] - saved[k], least(kept, ahead[k]) * rival_costs[k]) * units[k])));
             IF free[k] < 1 + kept OR (probed[k] AND probes_out[k] + granted > 0) THEN
                 turn := 'infinity';
             END IF;

@@ -220,6 +220,7 @@ BEGIN
         p.credit := least(p.credit - owed, a.rate::numeric);
     ELSIF owed > 0 AND fanout.unit_of(a, p) > 0 THEN
         -- A debt takes the next turn, as a call would.
+        p.saved := fanout.saved_up(a, p, a.rate::numeric, moment);
         p.granted_at := greatest(moment, fanout.next_turn(a, p));
         INSERT INTO fanout.spend VALUES (p_key, p.spent, p.granted_at);
         p.spent := p.spent + owed;

@@ -12,15 +12,23 @@ from tests.support.postgres import query
 TURN = 360.1  # Seconds, at 10 in an hour and its margin.
 
 
+def asker(app):
+    """A process's function that asks for calls, and returns how many may start."""
+    worker = HandWorker(app)
+    app.submit("ask", [0])
+    [run] = worker.settle_and_claim(free_threads=1)
+    return lambda calls=20, **options: worker.ask_limit("api", *[run] * calls, **options)
+
+
 @pytest.fixture
 def ask(app):
-    """Asks for 20 calls at a limit of 10 an hour, and returns how many may start."""
     app.limit("api", rate="10/hour")
-    job = app.job("ask")(lambda item, ctx: None)
-    worker = HandWorker(app)
-    job.submit([0])
-    [run] = worker.settle_and_claim(free_threads=1)
-    return lambda **options: worker.ask_limit("api", *[run] * 20, **options)
+    app.job("ask")(lambda item, ctx: None)
+    return asker(app)
+
+
+def keep_lines_awake(url):
+    query(url, "UPDATE fanout.limit_line SET seen_at = now() + '1 min'")
 
 
 def pass_turns(url, turns):
@@ -61,12 +69,28 @@ def test_a_higher_rate_holds_at_once_after_a_burst(app, ask, url):
     assert ask(burst=8) == 1
 
 
+def test_a_debt_takes_nothing_from_what_was_saved_up(ask, url):
+    assert ask(burst=4) == 4
+    pass_turns(url, 4)
+    assert ask(burst=4, owed=1) == 0
+    pass_turns(url, 1)
+    assert ask(burst=4) == 4
+
+
+def test_a_burst_does_not_pass_a_heavy_call_that_waits_for_room_in_the_period(app, ask, url):
+    rival = asker(app)
+    assert [ask(burst=8, calls=8), ask(calls=0)] == [8, 0]  # The second gives their permits back.
+    pass_turns(url, 7)
+    assert rival(burst=8, cost=3, calls=1) == 0
+    keep_lines_awake(url)
+    assert ask(burst=8, calls=1) == 0
+
+
 def test_a_burst_is_shared_by_the_lines_that_wait(app, ask, url):
-    rival = HandWorker(app)
-    app.submit("ask", [0])
-    [run] = rival.settle_and_claim(free_threads=1)
-    assert [ask(burst=6, hold=TURN), rival.ask_limit("api", *[run] * 20, burst=6)] == [0, 0]
-    query(url, "UPDATE fanout.pace SET shut_until = now(); UPDATE fanout.limit_line SET seen_at = now() + '1 min'")
+    rival = asker(app)
+    assert [ask(burst=6, hold=TURN), rival(burst=6)] == [0, 0]
+    query(url, "UPDATE fanout.pace SET shut_until = now()")
+    keep_lines_awake(url)
     assert ask(burst=6) == 3
 
 
