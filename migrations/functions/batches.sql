@@ -21,7 +21,7 @@ BEGIN
                  ORDER BY message_id DESC LIMIT near)) q
             WHERE owner IS NULL AND due_at IS NULL AND deaths < 2 AND queue_name = m.queue_name AND attempt = m.attempt
                 AND batch_most IS NOT DISTINCT FROM m.batch_most
-            LIMIT greatest(least(p_size, m.batch_most) - 1, 0))) AND owner IS NULL
+            LIMIT greatest(least(p_size, m.batch_most, m.crowd) - 1, 0))) AND owner IS NULL
         FOR UPDATE SKIP LOCKED);
     WITH taken AS (
         UPDATE fanout.queue SET

@@ -123,42 +123,40 @@ BEGIN
         FROM fanout.task t WHERE clearing AND (queue = p_queue OR maps));
 END $$;
 
--- How many more of a queue's messages a process may hold, for the sake of those that died in a crowd.
--- Those that wait do not slow the work that goes before them, which is counted up to p_wanted.
-CREATE OR REPLACE FUNCTION fanout.room_in_crowd(
-    p_process bigint, p_queue text, p_actors text[], p_wanted integer, p_only_task bigint, p_avoid jsonb
-) RETURNS bigint
+-- How many more of a queue's messages a process may hold, for the sake of those that died in a crowd. Each key is the
+-- priority at and below which its bound holds, since those that wait do not slow the work that goes before them.
+CREATE OR REPLACE FUNCTION fanout.crowd_rooms(
+    p_process bigint, p_queue text, p_actors text[], p_halted bigint[], p_only_task bigint, p_avoid jsonb
+) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     held bigint := (SELECT count(*) FROM fanout.queue WHERE queue_name = p_queue AND owner = p_process);
 BEGIN
     RETURN (
-        SELECT min(greatest(s.crowd - held, (
-            SELECT count(*) FROM unnest(p_actors) a(name), LATERAL (
-                SELECT FROM fanout.queue
-                WHERE queue_name = p_queue AND actor_name = a.name AND priority > s.waits_at AND state = 'queued' AND due_at IS NULL
-                LIMIT p_wanted) before)))
-        FROM (
-            SELECT CASE WHEN owner IS NULL AND p_only_task IS NULL THEN priority END AS waits_at, min(crowd) AS crowd
+        SELECT jsonb_object_agg(level, crowd - held) FROM (
+            SELECT CASE WHEN owner IS NULL AND p_only_task IS NULL THEN priority ELSE 2147483647 END AS level, min(crowd) AS crowd
             FROM fanout.queue
             WHERE queue_name = p_queue AND crowd IS NOT NULL
                 AND (owner = p_process OR (state = 'queued' AND due_at IS NULL AND actor_name = ANY (p_actors)
                     AND (p_only_task IS NULL OR task_id IN (SELECT id FROM fanout.tasks_of(p_only_task)))
-                    AND (p_avoid -> p_queue ? group_name) IS NOT TRUE))
+                    AND (task_id = ANY (p_halted)) IS NOT TRUE AND (p_avoid -> p_queue ? group_name) IS NOT TRUE))
             GROUP BY 1) s);
 END $$;
 
--- Cut the chosen messages short where a process would hold too many for one of them that died in a crowd.
--- The work that fanout.room_in_crowd counted before it may have been passed over.
-CREATE OR REPLACE FUNCTION fanout.within_crowds(p_process bigint, p_queue text, p_chosen tid[]) RETURNS tid[]
+-- The most that a claim may take under those bounds. The work that goes before each is counted up to p_wanted.
+-- With groups or budgets some of that may be passed over, so fanout.next_in_turn looks at the bounds again.
+CREATE OR REPLACE FUNCTION fanout.room_in_crowd(p_rooms jsonb, p_queue text, p_actors text[], p_halted bigint[], p_wanted integer)
+RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN ARRAY(
-        SELECT address FROM (
-            SELECT address, n, min((SELECT crowd FROM fanout.queue WHERE ctid = address)) OVER (ORDER BY n) AS most
-            FROM unnest(p_chosen) WITH ORDINALITY c(address, n)) c
-        WHERE most IS NULL OR n + (SELECT count(*) FROM fanout.queue WHERE queue_name = p_queue AND owner = p_process) <= most
-        ORDER BY n);
+    RETURN (
+        SELECT min(greatest(r.value::bigint, (
+            SELECT count(*) FROM unnest(p_actors) a(name), LATERAL (
+                SELECT FROM fanout.queue
+                WHERE queue_name = p_queue AND actor_name = a.name AND priority > r.key::integer AND state = 'queued' AND due_at IS NULL
+                    AND (task_id = ANY (p_halted)) IS NOT TRUE
+                LIMIT p_wanted) before)))
+        FROM jsonb_each(p_rooms) r);
 END $$;
 
 -- Claim from one queue: managers and on_finish first, outside the cap, and then what the cap leaves room for.
@@ -195,6 +193,7 @@ DECLARE
     crowded boolean;
     budgeted boolean;
     budget_rooms jsonb;
+    crowd_rooms jsonb;
     chosen tid[];
     batches jsonb;
     at_once integer;
@@ -273,7 +272,8 @@ BEGIN
             END IF;
         END IF;
         IF crowded THEN
-            room := least(room, fanout.room_in_crowd(p_process, p_queue, work, wanted, only_task, p_avoid));
+            crowd_rooms := fanout.crowd_rooms(p_process, p_queue, work, halted, only_task, p_avoid);
+            room := least(room, fanout.room_in_crowd(crowd_rooms, p_queue, work, halted, wanted));
         END IF;
     END IF;
     IF least(wanted, room) >= 1 AND work IS NOT NULL THEN
@@ -288,13 +288,10 @@ BEGIN
             chosen := fanout.next_of_task(only_task, p_queue, false, work, at_once, halted, per_group, p_avoid);
             work := NULL;
         ELSIF grouped OR budgeted THEN
-            chosen := fanout.next_in_turn(p_queue, work, at_once, halted, per_group, p_avoid);
+            chosen := fanout.next_in_turn(p_queue, work, at_once, halted, per_group, p_avoid, crowd_rooms);
         END IF;
         IF budgeted THEN
             chosen := fanout.within_budgets(chosen, budget_rooms);
-        END IF;
-        IF crowded AND chosen IS NOT NULL THEN
-            chosen := fanout.within_crowds(p_process, p_queue, chosen);
         END IF;
         part := fanout.take(p_process, p_queue, work, at_once, CASE WHEN p_own THEN p_room ELSE p_threads END,
             halted, chosen);

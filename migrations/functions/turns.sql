@@ -70,7 +70,7 @@ END $$;
 -- The addresses of up to p_count ready messages in the order of their turns, from the highest priority that has any to
 -- give. It may give fewer than it could. The caller holds the queue's lock.
 CREATE OR REPLACE FUNCTION fanout.next_in_turn(
-    p_queue text, p_actors text[], p_count integer, p_halted bigint[], p_per_group integer, p_avoid jsonb
+    p_queue text, p_actors text[], p_count integer, p_halted bigint[], p_per_group integer, p_avoid jsonb, p_crowd_rooms jsonb
 ) RETURNS tid[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -92,7 +92,10 @@ BEGIN
             SELECT priority FROM fanout.queue
             WHERE queue_name = p_queue AND actor_name = a.actor AND priority < level AND state = 'queued' AND due_at IS NULL
             ORDER BY priority DESC LIMIT 1) top;
-        IF level IS NULL THEN
+        IF p_crowd_rooms IS NOT NULL THEN
+            p_count := least(p_count, (SELECT min(value::integer) FROM jsonb_each(p_crowd_rooms) WHERE key::integer >= level));
+        END IF;
+        IF level IS NULL OR p_count < 1 THEN
             RETURN '{}';
         END IF;
         SELECT * INTO c FROM fanout.clock WHERE queue = p_queue AND priority = level;

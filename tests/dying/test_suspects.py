@@ -18,13 +18,18 @@ def died_in_a_crowd(url, task):
     query(url, "UPDATE fanout.queue SET deaths = 1, crowd = 4 WHERE task_id = %s", [task.id])
 
 
+def halt_and_leave_messages(url, task):
+    """As a large task is for a while after a pause."""
+    query(url, "UPDATE fanout.task SET state = 'paused', clearing = true WHERE id = %s", [task.id])
+
+
 def tasks_of(runs):
     return [str(run.task_id) for run in runs]
 
 
-def tasks_claimed_beside(worker, waiting_group):
+def tasks_claimed_beside(worker, waiting_group, free=20):
     asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
-    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 20, [("default", waiting_group)])
+    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, free, [("default", waiting_group)])
     return [str(claim[4]) for claim in reply.claims]
 
 
@@ -49,6 +54,41 @@ def test_work_of_a_higher_priority_that_cannot_start_lets_no_more_of_them_throug
     died_in_a_crowd(url, suspects := job.submit(range(10)))
     job.submit(range(20), group="held", priority=1)
     assert tasks_claimed_beside(worker, "held") == [suspects.id] * 4
+
+
+def test_their_group_keeps_its_turn_until_a_process_has_room_for_them(app, url, job):
+    worker = HandWorker(app)
+    other = job.submit(range(100), group="other")
+    runs = worker.settle_and_claim(free_threads=10)
+    died_in_a_crowd(url, suspects := job.submit(range(10), group="suspects"))
+    job.submit(range(20), group="held", priority=1)
+    assert [tasks_claimed_beside(worker, "held", free=1) for _ in range(3)] == [[], [], []]
+    worker.settle_and_claim(runs, free_threads=0)
+    assert sorted(tasks_claimed_beside(worker, "held")) == [other.id] * 2 + [suspects.id] * 2
+
+
+def test_paused_work_of_a_higher_priority_lets_no_more_of_them_through(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, suspects := job.submit(range(10)))
+    halt_and_leave_messages(url, job.submit(range(20), priority=1))
+    assert tasks_of(worker.settle_and_claim(free_threads=20)) == [suspects.id] * 4
+
+
+def test_they_slow_nothing_once_their_task_is_paused(app, url, job):
+    worker = HandWorker(app)
+    died_in_a_crowd(url, suspects := job.submit(range(10)))
+    halt_and_leave_messages(url, suspects)
+    other = job.submit(range(20))
+    assert tasks_of(worker.settle_and_claim(free_threads=20)) == [other.id] * 20
+
+
+def test_a_batch_of_them_is_no_larger_than_their_crowd(app, url):
+    batched = app.job("batched", batch=10)(lambda items, ctx: None)
+    worker = HandWorker(app)
+    query(url, """UPDATE fanout.worker SET batches = '{"batched.child": 10}'""")
+    died_in_a_crowd(url, batched.submit(range(10)))
+    worker.settle_and_claim(free_threads=1)
+    assert query(url, "SELECT count(*) FROM fanout.queue WHERE owner IS NOT NULL") == [(4,)]
 
 
 def test_they_do_not_slow_other_groups_while_their_own_waits_for_a_limit(app, url, job):
