@@ -1,13 +1,14 @@
 """A provider's outage holds its limit, and costs time instead of items."""
 
 import asyncio
+import itertools
 import time
 
 import pytest
 
 from fanout_core.api import operating
 from tests.providers.provider import HttpError, Provider
-from tests.sharing.watching import outcome, wait_for_line
+from tests.sharing.watching import limit, outcome
 from tests.support.by_hand import HandWorker
 from tests.support.llm import MockLLM, refusal
 from tests.support.postgres import query
@@ -173,15 +174,24 @@ def test_a_released_workers_calls_between_the_failures_hide_no_outage(app, url):
     assert held(url)
 
 
-def test_reopening_ends_the_hold_and_keeps_the_operators_values(app, url, start):
+@pytest.mark.parametrize("late", [0, 0.5], ids=["at once", "the last calls fail late"])
+def test_reopening_ends_the_hold_and_keeps_the_operators_values(app, url, start, late):
     app.limit("api")
-    provider = Provider()
-    ask = declare(app, provider, backoff=600)
+    provider, numbers = Provider(), itertools.count()
+
+    @app.job("ask", backoff=600)
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            if provider.down and late:
+                time.sleep(0.05 if next(numbers) < 5 else late)
+            provider.call(item.data)
+
     operating.set_limit(app, "api", concurrency=3)
     provider.down = HttpError(503)
-    start()
+    start(threads=8)
     task = ask.submit(range(40))
-    wait_for_line(app, running=0, waiting=8)
+    # The process stops claiming once half of its threads wait, so calls that fail after that leave theirs idle.
+    wait_until(lambda: held(url) and (api := limit(app)).running == 0 and api.waiting >= 4)
     assert held(url) and task.waiting().reason == "limit"
     failures, provider.down = len(provider.calls), None
     operating.reopen_limit(app, "api")
