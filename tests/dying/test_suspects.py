@@ -28,9 +28,7 @@ def tasks_of(runs):
 
 
 def tasks_claimed_beside(worker, waiting_group, free=20):
-    asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
-    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, free, [("default", waiting_group)])
-    return [str(claim[4]) for claim in reply.claims]
+    return tasks_of(worker.settle_and_claim(free_threads=free, avoid=[("default", waiting_group)]))
 
 
 def test_they_do_not_slow_the_work_of_a_higher_priority(app, url, job):

@@ -8,8 +8,7 @@ import pytest
 from fanout_core import InvalidInput
 from fanout_core.api import operating
 from fanout_core.runtime.limits import client
-from fanout_core.store import claims, overview
-from fanout_core.store.claims import Actors, ClaimRequest
+from fanout_core.store import overview
 from fanout_core.upkeep import sweep
 from tests.counting.test_plans import rows_read
 from tests.sharing.watching import wait_for_line
@@ -200,7 +199,6 @@ def test_a_worker_for_one_task_leaves_it_alone_while_enough_of_its_group_wait(ap
     query(url, "UPDATE fanout.worker SET task_id = %s", [job.submit(range(5), group="held").id])
 
     def claim(*avoid):
-        asks, actors = [ClaimRequest("default", 0, 0)], Actors([], worker.work)
-        return len(claims.settle_and_claim(worker.db, worker.owner, [], asks, actors, 8, avoid).claims)
+        return len(worker.settle_and_claim(free_threads=8, avoid=avoid))
 
     assert [claim(("default", "held")), claim(("elsewhere", "held"))] == [0, 5]

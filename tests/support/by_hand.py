@@ -24,7 +24,7 @@ class HandWorker:
         self._syncs = count(1)
         assert claims.attach(self.db, self.owner, [])
 
-    def settle_and_claim(self, outcomes=(), free_threads=0, children=True):
+    def settle_and_claim(self, outcomes=(), free_threads=0, children=True, avoid=()):
         """Settle, and return the new claims, each as the outcome that would make it succeed."""
         asks = [ClaimRequest(queue, 0, 0) for queue in self.queues] if free_threads else []
         reply = claims.settle_and_claim(
@@ -34,6 +34,7 @@ class HandWorker:
             asks,
             claims.Actors(self.control, self.work if children else []),
             free_threads,
+            avoid,
         )
         return [Settlement(row[0], row[1], row[4], row[5], Outcome.SUCCEEDED, "null") for row in reply.claims]
 
