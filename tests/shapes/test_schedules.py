@@ -86,6 +86,18 @@ def test_missed_ticks_open_tasks_and_failures(app, monkeypatch):
     assert (ticks(app), app.schedules()[1].last_at.hour) == (["06-01T09:00"], 9)
 
 
+def test_a_worker_with_other_params_finds_the_task_that_a_dead_one_submitted(url, app, monkeypatch):
+    scheduled(app, cron="0 * * * *", params={"code": 1})
+    check(app, "00:30:00")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(schedules, "record_task", lambda *_: sys.exit())
+        check(app, "01:00:00")
+    with closing(scheduled(Fanout(url), cron="0 * * * *", params={"code": 2})) as other:
+        check(other, "01:00:05")
+    [task], [status] = app.tasks(), app.schedules()
+    assert (status.last_task, status.error, task.status().params) == (task.id, None, {"code": 1})
+
+
 def test_a_deploy_changes_a_schedule_and_removes_it(url, app):
     old = scheduled(app, cron="0 * * * *", overlap=True)
     with closing(scheduled(Fanout(url), cron="1,50 * * * *", overlap=True)) as new:
