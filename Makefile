@@ -60,9 +60,11 @@ lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra server --extra documents --extra s3 --extra xlsx --no-annotate \
 		--python-version 3.12 --python-platform linux --custom-compile-command 'make lock' -o requirements.lock $(ARGS)
 
+# pip can search for more than 20 minutes for versions of these extras that go together.
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[all,dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[all,dev]'
 	touch $@ $(DEMO_INSTALLED)
 
 $(DEMO_INSTALLED): pyproject.toml
