@@ -151,8 +151,8 @@ def chores(db: Executor, seen_up_for: float) -> Chores:
 
 
 def vacuum_queue(db: Database) -> None:
-    """Does nothing if a vacuum is under way."""
-    db.rows("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) fanout.queue", deadline=600)
+    """Does nothing if a vacuum is under way. Like autovacuum, it takes one process of the server and no more."""
+    db.rows("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, PARALLEL 0) fanout.queue", deadline=600)
 
 
 def reclaim(db: Database, worker: int) -> int | None:
