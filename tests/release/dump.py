@@ -6,15 +6,19 @@ restore the file.
 
 import gzip
 import hashlib
+import os
 import subprocess
+import tempfile
 from contextlib import closing
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import dramatiq
 
 from fanout_core import Fanout
-from fanout_core.api import operating
+from fanout_core.api import operating, scheduling, submitting, uploading
+from fanout_core.api.options import Options
 from fanout_core.model.states import Outcome
 from fanout_core.store import managing, schema
 from fanout_core.store.batches import batches
@@ -25,6 +29,7 @@ from tests.support.postgres import query, throwaway_server
 from tests.support.waiting import wait_until
 
 DUMPS = Path(__file__).with_name("dumps")
+UPLOADS = "/srv/dumped-uploads"  # What a dump has in place of the folder of uploads.
 
 
 def declare(app):
@@ -67,6 +72,24 @@ def declare_paid(app, answer):
         return [each.result for each in ctx.map("parts", part, range(2)).items()]
 
     return paid, whole
+
+
+def declare_filed(app, on_item):
+    """The same for a job with uploads, an `on_item` and a schedule."""
+    app.queue("paid", concurrency=1)
+
+    @app.job("filed", queue="paid", retries=0, files=[".txt"])
+    def filed(item, ctx):
+        with ctx.file(item) as path:
+            return path.read_text()
+
+    filed.on_item(on_item)
+    app.schedule("nightly", filed, cron="0 2 * * *", timezone="Asia/Shanghai", items=[])
+
+
+def check_schedules(app, day):
+    """Check them as a worker would on that day of January 2020, two hours after the tick."""
+    scheduling.run_due(app.backend, app.declared_schedules, datetime(2020, 1, day, 20, tzinfo=UTC))
 
 
 def fingerprint(revision):
@@ -139,18 +162,40 @@ def fill_paid(app):
         wait_until(lambda: len(app.backend.db.rows("SELECT 1 FROM fanout.item WHERE sleeping")) == 2)
 
 
+def fill_filed(app):
+    declare_filed(app, lambda record, connection: 1 / 0)
+    db = app.backend.db
+    whole, partial = (uploading.begin(app.backend, "filed", [("a.txt", 3), ("中文.txt", 3)]) for _ in range(2))
+    for upload, number, content in ((whole, 0, b"one"), (whole, 1, b"two"), (partial, 0, b"one")):
+        uploading.receive(db, upload.id, number, [content])
+    with inline_worker(app):
+        for key in ("refused", "due"):
+            items = uploading.items(db, whole.id, "filed")
+            task = submitting.submit(app.backend, app.catalog, "filed", items, Options(key=key), upload=whole.id)
+            task.wait(60)
+    task.retry_failed()
+    check_schedules(app, 1)
+    check_schedules(app, 2)
+
+
 if __name__ == "__main__":
-    with throwaway_server() as server, closing(Fanout(url := server.create_database())) as app:
+    with (
+        throwaway_server() as server,
+        tempfile.TemporaryDirectory() as uploads,
+        closing(Fanout(url := server.create_database())) as app,
+    ):
+        os.environ["FANOUT_UPLOADS"] = uploads
         app.migrate()
-        with closing(Fanout(url)) as other:
-            fill_paid(other)
+        for fill_other in (fill_paid, fill_filed):
+            with closing(Fanout(url)) as other:
+                fill_other(other)
         fill(app)
         query(url, "UPDATE fanout.worker SET lease = '1 s', expires_at = now(), host = 'gone'")
         query(url, "UPDATE fanout.cache SET expires_at = '2200-01-01'")
         query(url, "UPDATE fanout.failed_run SET worker = 'gone'")
         options = ["--schema=fanout", "--inserts", "--no-owner", "--no-privileges"]
         text = subprocess.run(["pg_dump", *options, url], check=True, capture_output=True, text=True).stdout
-    text = text.replace(str(ROOT), "/app")  # It is in the tracebacks.
+    text = text.replace(str(ROOT), "/app").replace(uploads, UPLOADS)  # The first is in the tracebacks.
     statements = [line for line in text.splitlines() if not line.startswith(("\\", "-- Dumped", "SET transaction_"))]
     DUMPS.mkdir(exist_ok=True)
     header = f"-- {fingerprint(schema.REVISION)}"

@@ -7,8 +7,9 @@ from decimal import Decimal
 import pytest
 
 from fanout_core import Fanout
+from fanout_core.api import uploading
 from fanout_core.supervisor.inline import inline_worker
-from tests.release.dump import DUMPS, declare, declare_paid, fingerprint
+from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid, fingerprint
 from tests.support.fleet import ROOT
 from tests.support.postgres import query
 
@@ -95,3 +96,36 @@ def test_a_dump_keeps_its_spending_cache_history_subtasks_and_sleeps(empty_url, 
         assert sorted(item.result for item in sampled.items()) == ["after", "after", "before"]
         assert [item.result for item in again.items()] == ["before", "after"]
         assert [item.result for item in parent.items()] == [[["before", "after"]] * 2]
+
+
+@pytest.mark.parametrize("revision", REVISIONS[1:])
+def test_a_dump_keeps_its_uploads_schedules_and_the_outcomes_that_on_item_has_not_had(empty_url, tmp_path, revision):
+    query(empty_url, dump_of(revision).replace(UPLOADS, str(tmp_path)))
+    had = []
+    with closing(Fanout(empty_url)) as app:
+        declare_filed(app, lambda record, connection: had.append((record.task_id, record.key, record.result)))
+        app.migrate()
+        [refused], [due], [tick] = (app.tasks(key=key) for key in ("refused", "due", "nightly@2020-01-02T18:00:00Z"))
+        assert [item.on_item_error for item in refused.items()] == ["ZeroDivisionError: division by zero"] * 2
+
+        [(whole,), (partial,)] = query(empty_url, "SELECT id::text FROM fanout.upload ORDER BY touched_at DESC")
+        (tmp_path / whole).mkdir()
+        (tmp_path / whole / "1.txt").write_text("read again")
+        uploading.receive(app.backend.db, partial, 1, [b"two"])
+        assert [item.key for item in uploading.items(app.backend.db, partial, "filed")] == ["a.txt", "中文.txt"]
+        query(empty_url, "UPDATE fanout.upload SET touched_at = '2020-01-01'")
+        assert list(uploading.remove_unused(app.backend.db)) == [None]
+        assert [path.name for path in tmp_path.iterdir()] == [whole]
+
+        with inline_worker(app):
+            refused.retry_failed()
+            assert [end.finish_error for end in app.wait([refused, due, tick], 60)] == [None] * 3
+            outcomes = [(task.id, *each) for task in (refused, due) for each in (("a.txt", "one"), ("中文.txt", "two"))]
+            assert sorted(had) == sorted(outcomes)
+            due.redo(["中文.txt"])
+            due.wait(60)
+            assert had[4:] == [(due.id, "中文.txt", "read again")]
+
+        assert [(each.name, each.last_task) for each in app.schedules()] == [("nightly", tick.id)]
+        check_schedules(app, 3)
+        assert len(list(app.tasks(key="nightly@2020-01-03T18:00:00Z"))) == 1
