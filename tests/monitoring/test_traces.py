@@ -29,6 +29,9 @@ with trace.get_tracer("shop").start_as_current_span("request"):
         "parent": app.submit("parent", [["on_the_loop", 1]]),
         "large": app.submit("instant", range(130)),
         "tree": app.submit("parent", [["instant", 40]] * 4),
+        "batched": app.submit("batched", range(10)),
+        "kept": app.submit("kept", range(100)),
+        "kept_apart": app.submit("kept", range(101)),
     }
     tasks["rerun"] = tasks["on_a_thread"].rerun()
 print(json.dumps({name: task.id for name, task in tasks.items()}))
@@ -98,7 +101,8 @@ def test_a_submitters_trace_leads_to_runs_steps_waits_calls_and_subtasks(fleet, 
     ids = json.loads(python(fleet, SUBMITTER, SET_UP_IN_CODE="1"))
     tasks = {name: fleet.client.task(task_id) for name, task_id in ids.items()}
     untraced = fleet.client.submit("instant", [1])
-    assert [task.wait(60).succeeded for task in [*tasks.values(), untraced]] == [1, 1, 3, 1, 130, 4, 1, 1]
+    succeeded = [task.wait(60).succeeded for task in [*tasks.values(), untraced]]
+    assert succeeded == [1, 1, 3, 1, 130, 4, 10, 100, 101, 1, 1]
     assert worker.terminate() == 0
 
     def of(task_id, verb):
@@ -139,6 +143,14 @@ def test_a_submitters_trace_leads_to_runs_steps_waits_calls_and_subtasks(fleet, 
     assert len({span.trace for span in apart}) == 30
     assert below["tree"]["run parent / submit instant / run instant"] == 100
     assert [(span.parent, span.links) for span in of(untraced.id, "run")] == [("", [])]
+
+    sizes = [span.attributes.get("fanout.batch_size", 1) for span in of(ids["batched"], "run")]
+    assert (sum(sizes), max(sizes)) == (10, 4)
+    assert (below["batched"]["run batched"], below["batched"]["run batched / GET"]) == (len(sizes), 10)
+
+    # `on_item` joins the trace only if all of the items do.
+    assert below["kept"]["on_item kept / GET"] == 1
+    assert {(s.parent, *s.links) for s in of(ids["kept_apart"], "on_item")} == {("", submitted["kept_apart"].id)}
 
 
 def test_under_opentelemetry_instrument_an_http_request_leads_to_its_run(fleet, collected):

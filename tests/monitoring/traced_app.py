@@ -52,6 +52,14 @@ async def call(item, ctx):
 app.job("on_a_thread", queue="threads")(call)
 app.job("on_the_loop", queue="loop")(call)
 app.job("instant", queue="threads")(lambda item, ctx: None)
+app.job("batched", queue="threads", batch=4)(lambda items, ctx: [client.get(SERVICE).text for _ in items])
+kept = app.job("kept", queue="threads")(lambda item, ctx: None)
+
+
+@kept.on_item
+def keep(record, connection):
+    if record.key == "0":
+        client.get(SERVICE)
 
 
 @app.job("parent", queue="threads")
