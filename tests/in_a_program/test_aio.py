@@ -189,7 +189,8 @@ def test_500_clients_follow_paused_tasks_and_leave_nothing_behind(app, url, monk
             return len(statuses) == before[0]
 
         await until(only_the_feeds_read)
-        assert query(url, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")[0][0] <= 9
+        backends = query(url, "SELECT backend_type FROM pg_stat_activity WHERE datname = current_database()")
+        assert 1 < backends.count(("client backend",)) <= 9  # Autovacuum's processes are listed too.
         assert not any(each.done() for each in clients)
         for each in clients:
             each.cancel()
