@@ -97,15 +97,22 @@ def test_connections_and_locks_stay_flat_under_a_backlog(app, url):
             samples = []
             while not all(task.status().done for task in tasks):
                 samples += app.backend.db.rows(
-                    """SELECT count(DISTINCT pid), count(locktype), count(*) FILTER (WHERE locktype = 'advisory')
-                       FROM pg_stat_activity LEFT JOIN pg_locks USING (pid)
-                       WHERE application_name = 'measured' AND datname = current_database()"""
+                    """SELECT count(*), max(relations), sum(others), sum(advisory) FROM (
+                           SELECT count(DISTINCT relation) AS relations,
+                               count(*) FILTER (WHERE locktype <> 'relation') AS others,
+                               count(*) FILTER (WHERE locktype = 'advisory') AS advisory
+                           FROM pg_stat_activity LEFT JOIN pg_locks USING (pid)
+                           WHERE application_name = 'measured' AND datname = current_database()
+                           GROUP BY pid) each"""
                 )
     assert [task.status().succeeded for task in tasks] == [12_500] * 4
-    connections, locks, advisory = map(max, zip(*samples, strict=True))
+    connections, relations, others, advisory = map(max, zip(*samples, strict=True))
     # Five for the process, and up to three for the lease that a supervisor would otherwise hold.
     assert connections <= 8
-    assert locks <= 100
+    # A statement locks the tables and indexes that it uses. Postgres by default has room for 64 for each connection.
+    assert relations <= 64
+    # A transaction holds its own two ids, and waits for at most one row and the transaction that has it.
+    assert others <= 4 * connections
     assert advisory <= 2
 
 
