@@ -11,7 +11,7 @@ from tests.support.postgres import shared_server
 from tests.support.s3 import new_bucket, s3_server
 
 # These take most of a minute each, and would leave the other test processes idle if they began last.
-LONGEST = ("tests/chaos/", "tests/release/test_upgrade.py")
+LONGEST = ("tests/chaos/", "tests/release/test_upgrade.py", "tests/watching/test_fuzzing.py")
 
 
 def pytest_configure():
