@@ -188,7 +188,9 @@ class Lease:
 
     def _vacuum(self) -> None:
         began = time.monotonic()
-        with suppress(Exception):
+        try:
             workers.vacuum_queue(self._chores)
+        except Exception as error:
+            log.warning("vacuum_failed", error=str(error))
         # At most a tenth of the time, even if an old transaction keeps it from removing anything.
         self._vacuum_at = began + 10 * (time.monotonic() - began)
