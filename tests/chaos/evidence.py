@@ -113,12 +113,11 @@ class Evidence:
 
     @cached_property
     def hung(self):
-        """The worker and pid of each process that was replaced because a run was long past its timeout."""
+        """When a process was replaced because a run was long past its timeout, by its worker and pid."""
         return {
-            (worker, json.loads(line)["pid"])
+            (worker, entry["pid"]): datetime.fromisoformat(entry["timestamp"]).timestamp()
             for worker, text in self.worker_logs
-            for line in text.splitlines()
-            if '"process_hung"' in line
+            for entry in (json.loads(line) for line in text.splitlines() if '"process_hung"' in line)
         }
 
     @cached_property
@@ -189,7 +188,8 @@ class Evidence:
                 return fault
             if fault.kind == "stop_process" and min(fault.ended, released) - fault.began > self.options.lease:
                 return fault
-            if fault.kind in ("stop_process", "stop_pod") and fault.long and (claim.worker, pid) in self.hung:
+            hung = fault.began < self.hung.get((claim.worker, pid), 0) < fault.ended + self.options.lease
+            if fault.kind in ("stop_process", "stop_pod") and fault.long and hung:
                 return fault
             # A drain also hands back, at once, a run that is waiting for a limit or a manager between batches.
             interrupted = run is not None and run.ending == "interrupted"
