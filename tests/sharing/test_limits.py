@@ -175,6 +175,7 @@ def test_a_refusal_holds_the_limit_until_an_operator_resets_it(app, start, error
     start()
     refused = ask.submit(["refused"])
     wait_until(lambda: [item.attempts for item in refused.items("pending")] == [1])
+    wait_for_line(app, running=0, waiting=0)  # The hold is written with the release, which may follow the outcome.
     assert shut_for - 60 < limit(app).shut_for <= shut_for
     other = ask.submit(["fine"])
     wait_for_line(app, running=0, waiting=1)
