@@ -78,6 +78,8 @@ def test_a_dump_migrates_and_all_its_tasks_finish(empty_url, monkeypatch, revisi
 @pytest.mark.parametrize("revision", REVISIONS[1:])
 def test_a_dump_keeps_its_spending_cache_history_subtasks_and_sleeps(empty_url, revision):
     query(empty_url, dump_of(revision))
+    # The step takes no cached value that is over a day old, and a dump ages.
+    query(empty_url, "UPDATE fanout.cache SET stored_at = now(), expires_at = now() + interval '1 day'")
     with closing(Fanout(empty_url)) as app:
         paid, _ = declare_paid(app, "after")
         app.migrate()
