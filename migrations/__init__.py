@@ -25,6 +25,7 @@ def apply_revision(connection: Connection, revision: str) -> None:
 
 
 def apply_functions(connection: Connection) -> None:
+    _run(connection, _HERE / "sql" / "drop_routines.sql")
     # A routine may call one that a later file defines, so bodies are only checked on a second pass.
     for checked in ("off", "on"):
         connection.exec_driver_sql(f"SET LOCAL check_function_bodies = {checked}")

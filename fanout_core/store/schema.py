@@ -7,7 +7,7 @@ from fanout_core.model.errors import SchemaError, SchemaTooNew
 from fanout_core.store import connecting
 from fanout_core.store.database import Database, Executor
 
-REVISION = "0002"  # The newest migration. Revisions sort as text.
+REVISION = "0003"  # The newest migration. Revisions sort as text.
 _OLDEST_SERVER = 140000
 
 _AnyExecutor = TypeVar("_AnyExecutor", bound=Executor)
