@@ -5,16 +5,21 @@ DEMO_INSTALLED := .venv/.demo-installed
 MINIMUMS := .venv/minimums
 # Tests spend much of their time waiting, so this suits even two cores.
 PARALLEL := -n 4 --dist worksteal
+# The tests start hundreds of processes, and without stored bytecode each compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-minimums chaos lint format bench test-cluster k8s lock
+.PHONY: demo test test-slow test-minimums chaos lint format bench test-cluster k8s lock
 
 demo: $(DEMO_INSTALLED)
 	$(BIN)/fanout demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(ARGS)
 
-# The suite again, with each dependency at the lowest version that pyproject.toml allows.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
+
+# Both of those again, with each dependency at the lowest version that pyproject.toml allows.
 test-minimums: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUMS)
