@@ -17,7 +17,7 @@ from tests.support.waiting import wait_until
 
 NEW_TASK = """INSERT INTO fanout.task (job, queue, priority, params, remote, has_finish)
               VALUES ('job', 'queue', 0, '{}', false, false) RETURNING id"""
-PERMITS = "SELECT 1 FROM fanout.slot"
+PERMITS = "SELECT in_use FROM fanout.limit_line WHERE in_use > 0"
 TOKENS = "SELECT token FROM fanout.queue WHERE token IS NOT NULL"
 
 
@@ -48,6 +48,7 @@ def test_a_lagging_replica_is_promoted(pair):
     limited = submit("limited", [{"gate": "before", "then": "after"}])
     fleet.wait_for_notes("inside")
     cut_off(replica, primary)
+    assert fleet.query(PERMITS) == [(1,)]
 
     # The replica misses the release of a killed process, a live one's outcomes and permit, and three tasks.
     doomed.children()[0].kill()
@@ -59,6 +60,7 @@ def test_a_lagging_replica_is_promoted(pair):
     for task in forgotten:
         fleet.wait_for_notes("start", task=task)
     old_tokens = fleet.query(TOKENS)
+    assert query(changed_url(replica.url, dbname=parse_dsn(fleet.url)["dbname"]), PERMITS) == [(1,)]
     assert query(replica.url, "SELECT pg_promote()") == [(True,)]
     primary.stop()
 
