@@ -53,3 +53,17 @@ BEGIN
         LEFT JOIN LATERAL (SELECT job, group_name, refresh FROM fanout.task WHERE id = w.task LIMIT 1) t ON true
     ORDER BY w.n;
 END $$;
+
+-- Have these items compute the named steps afresh: whatever is stored or cached, and under new idempotency keys.
+-- The caller holds the task's row or, if the items have outcomes, its edit lock.
+CREATE OR REPLACE FUNCTION fanout.refresh_steps(p_task bigint, p_positions integer[], p_names text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF coalesce(cardinality(p_names), 0) = 0 THEN
+        RETURN;
+    END IF;
+    UPDATE fanout.item SET refresh = p_names, refreshed = coalesce(refreshed, '{}') || (
+        SELECT jsonb_object_agg(name, coalesce((refreshed -> name)::integer, 0) + 1) FROM unnest(p_names) name)
+    WHERE task_id = p_task AND position = ANY (p_positions);
+    DELETE FROM fanout.step WHERE task_id = p_task AND position = ANY (p_positions) AND split_part(name, chr(31), 1) = ANY (p_names);
+END $$;
