@@ -189,6 +189,7 @@ def test_a_message_with_a_bad_time_limit_is_rejected_and_harms_no_thread(app, ur
         wait_until(lambda: sorted(states(url)) == ["done", "rejected"])
 
 
+@pytest.mark.slow
 def test_200_queues_keep_all_threads_busy_and_share_their_statements(app, monkeypatch):
     """The benchmark `queues` measures the rate and the idle cost that follow from this."""
     real, asked, all_busy = claims.settle_and_claim, [], threading.Barrier(8, timeout=30)

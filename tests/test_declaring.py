@@ -104,6 +104,7 @@ papers.submit(priority="high")
 """
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_real_types(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     # With the options of `make lint`, mypy can use the cache that it left.

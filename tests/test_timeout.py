@@ -17,6 +17,7 @@ from fanout_core.runtime.shared_state import SharedState
 from fanout_core.supervisor.inline import inline_worker
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["ctx.log", "logging"])
 def test_a_timeout_in_a_loop_that_logs_leaves_no_lock_held(app, tmp_path, monkeypatch, through):
     monkeypatch.setattr(timeouts, "_TICK", 0.001)

@@ -17,6 +17,7 @@ from tests.chaos.scripts import PRICE
 SHORT = Options(items=1000, faults=len(KINDS), pods=(2, 1, 1), busy=("narrow", "open"))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)  # Every fault waits for work to hit and for a worker to start, however busy the machine is.
 def test_every_guarantee_holds_through_one_fault_of_each_kind(tmp_path):
     evidence = run_chaos(SHORT, tmp_path)

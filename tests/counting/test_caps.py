@@ -70,6 +70,7 @@ def test_the_lowest_declared_cap_holds_for_all_workers(fleet):
     assert fleet.peak() == 3
 
 
+@pytest.mark.slow
 def test_waiting_at_a_cap_of_one_spends_no_retry(fleet):
     fleet.worker(processes=2, CAP=1)
     task = fleet.client.submit("capped", range(1000))
@@ -86,6 +87,7 @@ def test_a_manager_and_on_finish_run_outside_the_cap(fleet):
     assert fleet.client.submit("capped", params={"count": 0}).wait(60).result == {"state": "completed", "succeeded": 0}
 
 
+@pytest.mark.slow
 def test_connections_and_locks_stay_flat_under_a_backlog(app, url):
     with closing(Fanout(f"{url}{'&' if '?' in url else '?'}application_name=measured")) as measured:
         for number in range(4):

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import pytest
 from structlog.testing import capture_logs
 
 from fanout_core import Fanout
@@ -25,6 +26,7 @@ def test_a_worker_vacuums_the_queue_with_no_parallel_workers(monkeypatch):
         assert [line for line in server.log_text().splitlines() if "parallel worker" in line] == []
 
 
+@pytest.mark.slow
 def test_a_vacuum_that_fails_is_logged_and_tried_again(monkeypatch):
     slow = {"autovacuum": "off", "vacuum_cost_delay": 100, "vacuum_cost_limit": 1}
     end_it = "SELECT pg_terminate_backend(pid) FROM pg_stat_progress_vacuum"

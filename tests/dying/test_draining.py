@@ -64,6 +64,7 @@ def finish_one_item_in_an_outage(fleet, proxy, **environment):
     return worker, task
 
 
+@pytest.mark.slow
 def test_a_drain_waits_for_the_database_to_take_its_outcomes(fleet):
     with Proxy(fleet.url) as proxy:
         worker, task = finish_one_item_in_an_outage(fleet, proxy, FANOUT_GRACE=120)
@@ -74,6 +75,7 @@ def test_a_drain_waits_for_the_database_to_take_its_outcomes(fleet):
     assert task.status().succeeded == 1
 
 
+@pytest.mark.slow
 def test_an_outcome_still_unwritten_at_the_end_of_the_grace_costs_a_run_and_no_retry(fleet):
     with Proxy(fleet.url) as proxy:
         worker, task = finish_one_item_in_an_outage(fleet, proxy, FANOUT_GRACE=0.5, FANOUT_LEASE=1)
@@ -106,6 +108,7 @@ def resume_command(batch):
     return arguments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("environment", [{}, {"FANOUT_DATABASE_URL": None}], ids=["shared", "embedded"])
 def test_ctrl_c_drains_a_run_and_the_printed_command_resumes_it(fleet, environment):
     batch = start_batch(fleet, **environment)
@@ -132,6 +135,7 @@ def test_a_second_ctrl_c_hands_running_items_back_at_once(fleet):
     assert fleet.query("SELECT max(attempt), max(deaths) FROM fanout.queue") == [(1, 0)]
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_an_outage_still_prints_the_command(fleet):
     with Proxy(fleet.url) as proxy:
         batch = start_batch(fleet, FANOUT_DATABASE_URL=proxy.url)

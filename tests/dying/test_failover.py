@@ -35,6 +35,7 @@ def pair(own_server, tmp_path):
             assert fleet.miscounted() == []
 
 
+@pytest.mark.slow
 def test_a_lagging_replica_is_promoted(pair):
     fleet, primary, replica = pair
     submit = fleet.client.submit
@@ -89,6 +90,7 @@ def new_id(url):
     return query(url, NEW_TASK)[0][0]
 
 
+@pytest.mark.slow
 def test_ids_count_on_over_a_clean_restart_and_skip_after_a_crash_or_a_restore(own_server, own_fleet):
     url = own_fleet.url
     own_fleet.client.migrate()

@@ -6,6 +6,8 @@ import random
 import signal
 import time
 
+import pytest
+
 from tests.dying.checks import (
     ENDLESS_LEASE,
     PATIENCE,
@@ -22,6 +24,7 @@ from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_an_item_that_lasts_five_leases_or_keeps_the_gil_for_two_runs_once(fleet):
     workers = fleet.workers(2, FANOUT_LEASE=SHORT_LEASE)
     task = fleet.client.submit("rough", [{"sleep": 5 * SHORT_LEASE}, {"do": "gil_for_5_s"}])
@@ -51,6 +54,7 @@ def test_a_late_result_from_a_worker_that_was_stopped_past_its_lease_is_dropped(
     assert [record.result for record in task.items()] == [owner["pid"]]
 
 
+@pytest.mark.slow
 def test_a_stopped_process_is_replaced_and_its_item_handed_back_free(fleet):
     fleet.worker(FANOUT_LEASE=1)
     task = fleet.client.submit("rough", [{"gate": "go"}])
@@ -65,6 +69,7 @@ def test_a_stopped_process_is_replaced_and_its_item_handed_back_free(fleet):
     assert setbacks(fleet, task) == []
 
 
+@pytest.mark.slow
 def test_others_carry_on_wherever_a_worker_freezes(fleet):
     frozen, _ = fleet.workers(2, threads=4, CAP=20, FANOUT_LEASE=ENDLESS_LEASE)
     task = fleet.client.submit("capped", [{"sleep": 0.002}] * 30_000)
@@ -84,6 +89,7 @@ def test_others_carry_on_wherever_a_worker_freezes(fleet):
     assert fleet.peak() <= 20
 
 
+@pytest.mark.slow
 def test_a_worker_that_freezes_with_a_large_reply_unread_holds_no_lock(fleet):
     threads = 150  # Their items' data is more than the sockets' buffers hold.
     frozen = fleet.worker(threads=threads, CAP=1000, FANOUT_LEASE=ENDLESS_LEASE)
@@ -105,6 +111,7 @@ def test_a_worker_that_freezes_with_a_large_reply_unread_holds_no_lock(fleet):
     assert_each_runs_once(fleet, task, 2 * threads + 10)
 
 
+@pytest.mark.slow
 def test_what_a_process_prefetched_is_revoked_while_a_handler_keeps_the_gil(fleet):
     fleet.worker(threads=1, CAP=1000, FANOUT_LEASE=SHORT_LEASE)
     with (fleet.folder / "gil").open("w") as lock:

@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from tests.dying.checks import (
     ENDLESS_LEASE,
@@ -38,6 +39,7 @@ def test_a_killed_process_is_replaced_and_its_items_run_again(fleet):
     assert_only_its_items_run_again(fleet, task, first_runs, "pid", first_runs[0]["pid"])
 
 
+@pytest.mark.slow
 def test_a_killed_workers_items_run_again_with_default_settings(fleet):
     victim, _ = fleet.workers(2, threads=2, CAP=4)
     task = fleet.client.submit("capped", [{"gate": "go"}] * 8)
@@ -83,6 +85,7 @@ def test_a_manager_killed_while_dispatching_carries_on(fleet):
     assert task.status().result == {"state": "completed", "succeeded": 3100}
 
 
+@pytest.mark.slow
 def test_retries_in_backoff_outlive_their_worker_and_run_when_due(fleet):
     victim = fleet.worker(FANOUT_LEASE=ENDLESS_LEASE)
     task = fleet.client.submit("patient", [{"fail_times": 1}] * 3)
@@ -118,6 +121,7 @@ def test_an_item_that_kills_its_process_fails_alone(fleet):
     assert runs(fleet, task)["0"] == 4
 
 
+@pytest.mark.slow
 def test_an_item_that_kills_its_whole_worker_fails_alone(fleet):
     def start():
         return fleet.worker(processes=2, ready=False, FANOUT_LEASE=1)

@@ -75,6 +75,7 @@ def test_restarts_and_ended_backends_lose_nothing_and_repeat_nothing(own_server,
     assert "deadlock" not in own_server.log_text()
 
 
+@pytest.mark.slow
 def test_an_outage_longer_than_a_lease_reclaims_nobody_and_fails_no_liveness_probe(own_server, own_fleet):
     fleet = own_fleet
     fleet.client.migrate()
@@ -102,6 +103,7 @@ def test_an_outage_longer_than_a_lease_reclaims_nobody_and_fails_no_liveness_pro
         assert reclaimed_workers(fleet) == 0
 
 
+@pytest.mark.slow
 def test_a_look_for_lapsed_leases_that_an_outage_held_up_reclaims_nobody(fleet):
     with ExitStack() as stack:
         proxy = stack.enter_context(Proxy(fleet.url))
@@ -185,6 +187,7 @@ def test_a_managers_write_whose_reply_is_lost_makes_no_second_child(fleet):
         assert len(fleet.notes("list")) == 3
 
 
+@pytest.mark.slow
 def test_a_silent_connection_is_noticed_and_its_outcomes_are_kept(fleet):
     with Proxy(fleet.url) as proxy:
         worker = fleet.worker(threads=2, FANOUT_DATABASE_URL=proxy.url)

@@ -81,6 +81,7 @@ def plain_role(fleet):
         fleet.query(f"DROP OWNED BY {role}; DROP ROLE {role}")
 
 
+@pytest.mark.slow
 def test_a_process_that_may_open_no_connection_gives_its_claims_to_another_worker(fleet):
     with plain_role(fleet) as (role, url), probed_worker(fleet, FANOUT_DATABASE_URL=url, CAP=2) as worker:
         task = fleet.client.submit("capped", [{"gate": "go"}] * 4)
@@ -131,6 +132,7 @@ def full_disk(fleet):
     fleet.query("DROP FUNCTION no_space CASCADE")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause", "words"),
     [
@@ -153,6 +155,7 @@ def test_a_database_that_stores_nothing_is_named_and_finished_work_waits_for_it(
         assert worker.logs("process_stalled") == []
 
 
+@pytest.mark.slow
 def test_a_process_that_loses_a_thread_or_its_loop_is_replaced_and_one_that_cannot_start_is_named(fleet):
     with probed_worker(fleet, threads=1) as worker:
         for count, deed in enumerate(["end_thread", "end_dispatcher", "stop_loop"], 1):

@@ -22,6 +22,7 @@ def test_python_and_async_code_unwind_and_keep_their_process(fleet):
     assert worker.children() == [process]
 
 
+@pytest.mark.slow
 def test_a_socket_read_past_its_timeout_is_a_transient_error_and_keeps_its_place_until_it_ends(fleet):
     fleet.worker(processes=2, CAP=1)
     task = fleet.client.submit("timed", [{"do": "socket", "once": True}, {}])
@@ -49,6 +50,7 @@ def test_a_hung_processs_other_items_finish_or_are_handed_back_free(fleet):
     assert setbacks(fleet, hung) == [("0", "failed", TIMED_OUT)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "deed", "waiting"), [("strict", "gil", "spin"), ("strict_async", "block_loop", "await")]
 )
@@ -66,6 +68,7 @@ def test_a_handler_that_holds_up_its_whole_process_times_out_alone(fleet, job, d
     assert runs(fleet, task) == {"0": 2, "1": 2, "2": 2}
 
 
+@pytest.mark.slow
 def test_a_manager_times_out_whether_or_not_it_can_unwind(fleet):
     fleet.worker()
     tasks = [fleet.client.submit("slow_list", params={"do": deed}) for deed in ("spin", "socket")]
@@ -76,6 +79,7 @@ def test_a_manager_times_out_whether_or_not_it_can_unwind(fleet):
     assert len(fleet.notes("list")) == 4
 
 
+@pytest.mark.slow
 def test_an_ordinary_actors_time_limit_holds_in_a_sleep_and_spends_its_retries(fleet):
     fleet.worker()
     fleet.client.broker.enqueue(Message("open", "plain", ("sleep", "sleep", "sleep"), {}, {}))
@@ -84,6 +88,7 @@ def test_an_ordinary_actors_time_limit_holds_in_a_sleep_and_spends_its_retries(f
     assert len(fleet.notes("plain")) == 2
 
 
+@pytest.mark.slow
 def test_a_process_that_stops_tending_its_claims_is_replaced(fleet):
     worker = fleet.worker(STUCK=0.5, FANOUT_GRACE=1)
     task = fleet.client.submit("rough", [{"do": "jam_dispatcher", "once": True}])

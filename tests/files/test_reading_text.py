@@ -180,6 +180,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(VALUES, min_size=1, max_size=8), st.sampled_from([None, 1]), st.integers(1, 50))
 def test_an_array_reads_the_same_wherever_the_window_falls(values, indent, size):

@@ -44,6 +44,7 @@ async def ask(item, ctx):
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_url_and_no_guard_and_carries_on_after_ctrl_c(fleet):
     (fleet.folder / "script.py").write_text(SCRIPT)
     environment = {name: value for name, value in fleet.environment.items() if not name.startswith("FANOUT_")}

@@ -21,6 +21,7 @@ from tests.support.waiting import wait_until
 from tests.watching.support import serving
 
 
+@pytest.mark.slow
 def test_run_tries_a_sample_stops_at_a_budget_and_says_how_to_go_on(fleet):
     def go_on(ended, *more):
         return fleet.run(*shlex.split(ended.stderr.splitlines()[-1])[1:], "--processes", 1, *more)

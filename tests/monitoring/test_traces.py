@@ -153,6 +153,7 @@ def test_a_submitters_trace_leads_to_runs_steps_waits_calls_and_subtasks(fleet, 
     assert {(s.parent, *s.links) for s in of(ids["kept_apart"], "on_item")} == {("", submitted["kept_apart"].id)}
 
 
+@pytest.mark.slow
 def test_under_opentelemetry_instrument_an_http_request_leads_to_its_run(fleet, collected):
     worker = fleet.worker(under=INSTRUMENT, ready=False)
     server = fleet.start("serve", "--port", 0, under=INSTRUMENT)

@@ -58,6 +58,7 @@ def test_series_start_at_zero_and_count_each_run(fleet, running, port):
     assert metrics.keys() == at_start.keys()
 
 
+@pytest.mark.slow
 def test_runs_that_the_supervisor_ends_are_counted(fleet, running, port):
     assert fleet.client.submit("hasty", [{"sleep": 600}]).wait(90).failed == 1
     wait_for(
@@ -70,6 +71,7 @@ def test_runs_that_the_supervisor_ends_are_counted(fleet, running, port):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(180 + 5 * RESTARTS)
 def test_restarts_neither_grow_the_metrics_nor_lower_a_counter(fleet, running, port):
     before = scrape(port)

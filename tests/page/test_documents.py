@@ -6,6 +6,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Fanout, Item
@@ -45,6 +46,7 @@ def drop(site, *paths):
         browser.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": data})
 
 
+@pytest.mark.slow
 def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
     page, main, dialog, rows = (
         site.page,
@@ -136,6 +138,7 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
     assert [row[header.index("size")] for row in cells] == [120, 30, None, 80, 5]
 
 
+@pytest.mark.slow
 def test_a_reader_is_offered_no_change_and_two_fanouts_share_a_host(site, url, monkeypatch):
     page = site.page
 

@@ -3,6 +3,7 @@
 import re
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Item, PermanentError
@@ -13,6 +14,7 @@ from tests.support.by_hand import HandWorker
 LONG_TEXT = "A line of a long paper, with “quotes”.\n" * 4000 + "The end."
 
 
+@pytest.mark.slow
 def test_search_errors_long_results_and_the_way_back(site, app):
     page, dialog, gate = site.page, site.page.get_by_role("dialog"), threading.Event()
     keys = site.rows("Items").get_by_role("link")
@@ -99,6 +101,7 @@ def test_search_errors_long_results_and_the_way_back(site, app):
             assert site.overflow() == 0, place
 
 
+@pytest.mark.slow
 def test_steering_happens_once_and_the_figures_tell_what_ran(site, app):
     page, progress, query = site.page, site.region("Progress"), site.fleet.query
     job = app.job("work")(lambda item, ctx: None)
@@ -157,6 +160,7 @@ def test_steering_happens_once_and_the_figures_tell_what_ran(site, app):
         expect(site.rows("Queues")).to_contain_text(["The workers have room for only 8 items, so that is what binds"])
 
 
+@pytest.mark.slow
 def test_a_parent_item_leads_to_its_subtask_and_back(site, app):
     page, dialog = site.page, site.page.get_by_role("dialog")
     nap = app.job("nap")(lambda item, ctx: ctx.sleep("rest", 3600))

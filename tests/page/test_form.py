@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 from pydantic import BaseModel, Field
 
@@ -41,6 +42,7 @@ def paste_into(control, text):
     )
 
 
+@pytest.mark.slow
 def test_params_get_controls_and_messages_nothing_is_lost_and_one_press_makes_one_task(site, app):
     page, main = site.page, site.page.get_by_role("main")
     app.job("ask", params=Question)(lambda item, ctx: None)
@@ -138,6 +140,7 @@ def test_params_get_controls_and_messages_nothing_is_lost_and_one_press_makes_on
         assert site.task.params == first.params | {"seed": None}
 
 
+@pytest.mark.slow
 def test_pasted_cells_and_files_are_previewed_and_refused_in_plain_words(site, app, tmp_path):
     page, preview = site.page, site.page.get_by_role("table", name="Preview").locator("th, td")
     app.job("rows")(lambda item, ctx: None)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core.api import operating
@@ -11,6 +12,7 @@ from tests.support.by_hand import HandWorker
 MARKUP = "<img src=x> & co"
 
 
+@pytest.mark.slow
 def test_holds_are_shown_and_reopened_and_tasks_are_filtered(site, app):
     page = site.page
     app.queue("wide", concurrency=None, per_process=500, per_group=20)

@@ -2,11 +2,13 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core.supervisor.inline import inline_worker
 
 
+@pytest.mark.slow
 def test_try_a_sample_then_set_a_budget_and_raise_it(site, app):
     job = app.job("priced", retries=0)(lambda item, ctx: ctx.spend(usd=0.1 + 0.2, tokens=1000))
     job.items(lambda params: range(40))

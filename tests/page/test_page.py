@@ -5,6 +5,7 @@ import json
 import re
 
 import openpyxl
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Item
@@ -91,6 +92,7 @@ def test_sign_in_submit_watch_retry_and_download(site, fleet):
     expect(page.get_by_role("heading")).to_have_text(["Sign in"])
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_and_long_lists_stay_bounded(site, fleet):
     page = site.page
     site.serve_with_worker()
@@ -146,6 +148,7 @@ def test_users_text_stays_text_and_long_lists_stay_bounded(site, fleet):
     assert log.evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 1
 
 
+@pytest.mark.slow
 def test_the_form_blames_the_field_and_a_task_can_be_steered(site, fleet, tmp_path):
     page = site.page
     site.serve()
@@ -226,6 +229,7 @@ def test_the_form_blames_the_field_and_a_task_can_be_steered(site, fleet, tmp_pa
     expect(page.get_by_role("main")).to_contain_text("There is no task 99")
 
 
+@pytest.mark.slow
 def test_caps_show_their_use_and_can_be_edited(site, fleet):
     page = site.page
     site.serve_with_worker()
@@ -259,6 +263,7 @@ def test_caps_show_their_use_and_can_be_edited(site, fleet):
     expect(limit).to_contain_text(re.compile("0 of 2Set in the code.*0 of 30/minuteSet by an operator"))
 
 
+@pytest.mark.slow
 def test_a_stalled_worker_is_named_with_its_cause(site, fleet):
     site.serve_with_worker(lease=3)
     task = fleet.client.submit("chatty", [{"gate": "end"}])
@@ -271,6 +276,7 @@ def test_a_stalled_worker_is_named_with_its_cause(site, fleet):
     expect(site.region("Progress")).to_contain_text(re.compile("is stalled: .*does not exist"))
 
 
+@pytest.mark.slow
 def test_the_page_rides_out_the_database_and_the_server_going_away(site, fleet, proxy):
     page, banner = site.page, site.page.locator("#outage")
     site.tolerated = ["status of 503", "net::ERR_"]
@@ -295,6 +301,7 @@ def test_the_page_rides_out_the_database_and_the_server_going_away(site, fleet, 
     expect(banner).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_rates_leave_out_pauses_and_earlier_runs(site):
     def rates(*points):
         history = [

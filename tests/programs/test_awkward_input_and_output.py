@@ -124,6 +124,7 @@ def test_text_that_looks_like_a_workbooks_escape_stays(tmp_path, inline):
     assert [item.data["text"] for item in files.read_items(tmp_path / "in.xlsx")] == texts
 
 
+@pytest.mark.slow
 def test_the_server_stops_quietly_with_subscribers_that_never_read(fleet):
     server, url = start_server(fleet)
     fleet.run("submit", "capped", "--param", "count:=1")

@@ -121,6 +121,7 @@ def program(broker):
     return outcomes, sorted(calls), hooks.seen
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_program_behaves_as_on_dramatiqs_own_broker(app, caplog):
     stub = StubBroker([kind() for kind in middleware.default_middleware if kind is not middleware.Prometheus])

@@ -31,6 +31,7 @@ def items_by_process(task):
     return list(Counter(item.result for item in task.items()).values())
 
 
+@pytest.mark.slow
 def test_a_memory_error_gets_a_fresh_process(fleet, program):
     program(LEAKING)
     worker = fleet.worker(threads=1, ROOM=260_000_000)

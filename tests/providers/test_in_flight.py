@@ -6,6 +6,7 @@ import threading
 import time
 
 import dramatiq
+import pytest
 
 from fanout_core.api import operating
 from tests.sharing.watching import outcome, queue, wait_for_line
@@ -14,6 +15,7 @@ from tests.support.waiting import wait_until
 APP = "tests.providers.app:app"
 
 
+@pytest.mark.slow
 def test_2000_async_items_take_no_threads_and_a_drain_lets_them_finish(fleet):
     worker = fleet.worker(threads=2, FANOUT_APP=APP)
     task = fleet.client.submit("wide", range(2100), params={"gate": "go"})
@@ -28,6 +30,7 @@ def test_2000_async_items_take_no_threads_and_a_drain_lets_them_finish(fleet):
     assert outcome(task.status()) == ("processing", 2000, 0, 0)
 
 
+@pytest.mark.slow
 def test_an_item_that_kills_a_process_with_2000_in_flight_fails_alone_after_a_few_rounds(fleet):
     fleet.worker(FANOUT_APP=APP)
     task = fleet.client.submit("wide", ["killer", *range(1999)], params={"gate": "go"})

@@ -69,6 +69,7 @@ def test_gaps_grow_by_a_tenth_while_the_probes_go_to_items_that_have_not_failed(
     )
 
 
+@pytest.mark.slow
 def test_one_probe_at_a_time_goes_through_across_workers(fleet):
     fleet.workers(2, FANOUT_APP="tests.sharing.app:app", CONCURRENCY=4)
     with MockLLM(key=None) as llm:

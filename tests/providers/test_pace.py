@@ -26,6 +26,7 @@ def declare(app, provider, **options):
     return ask
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [True, False], ids=["retry-after-ms", "no header"])
 def test_with_no_rate_declared_no_item_fails_or_spends_a_retry(app, url, start, header):
     app.limit("api")

@@ -157,6 +157,7 @@ def test_misuse_is_refused_by_name(app, use, error):
         call_handler(app.job("bad")(lambda item, ctx: use(ctx)))
 
 
+@pytest.mark.slow
 def test_calls_go_ahead_when_every_grant_is_slow(app, start, monkeypatch):
     app.limit("api", concurrency=2, rate="100/second")
     sync = permits.sync

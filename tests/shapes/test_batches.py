@@ -103,6 +103,7 @@ def test_a_handlers_mistake_fails_the_batch_at_once_with_a_clear_error(app, star
         app.job("huge", batch=2049)
 
 
+@pytest.mark.slow
 def test_an_item_that_kills_or_hangs_its_process_fails_alone(fleet):
     # With nothing beside the hung batch, its process is killed at once, and not at the end of the grace.
     fleet.worker(FANOUT_APP="tests.shapes.app:app", FANOUT_GRACE=3600, threads=1)

@@ -40,6 +40,7 @@ def test_documents_are_split_embedded_in_batches_and_gathered(url, tmp_path, mon
     assert sorted(calls) == [1, 1, 2, 6, 32, 32]
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_while_a_providers_batch_runs_causes_no_second_upload(fleet, tmp_path):
     params = write(tmp_path, good=b"one\n\ntwo\nrefuse\n", late=b"three\nlate", void=b"\n") | {"first_wait": 0.05}
     with BatchAPI() as provider:

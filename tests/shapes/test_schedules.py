@@ -144,6 +144,7 @@ def test_what_cannot_work_is_refused_at_declaration():
         app.schedule("s", "work", **good)
 
 
+@pytest.mark.slow
 def test_real_workers_keep_a_schedule_through_a_restart(app, fleet):
     def start():
         return fleet.start("worker", "--processes", 1, "--app", "tests.shapes.scheduled_app:app")

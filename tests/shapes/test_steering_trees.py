@@ -86,6 +86,7 @@ def test_a_retry_runs_only_the_failed_parts_and_retention_takes_the_tree(app, st
     assert fleet.query("SELECT (SELECT count(*) FROM fanout.task), count(*) FROM fanout.item") == [(0, 0)]
 
 
+@pytest.mark.slow
 def test_a_budget_and_a_parts_pause_stop_the_root(app, start):
     revoked = []
 

@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 from contextlib import closing
 
+import pytest
+
 from fanout_core import Fanout, Item, PermanentError
 from fanout_core.api import operating
 from fanout_core.supervisor.inline import inline_worker
@@ -85,6 +87,7 @@ def test_a_creation_whose_reply_is_lost_makes_one_subtask(url):
             assert (lost.is_set(), results(task), len(tree(app, task))) == (True, [[1, 2]], 2)
 
 
+@pytest.mark.slow
 def test_kills_before_during_and_after_make_one_subtask_and_one_return(fleet):
     worker = fleet.worker(FANOUT_APP="tests.shapes.app:app")
     task = fleet.client.submit("whole", POINTS)
@@ -117,6 +120,7 @@ def test_the_sweeper_leaves_a_waiting_parent_alone_and_repairs_a_lost_wake(app, 
     assert results(task) == [1]
 
 
+@pytest.mark.slow
 def test_open_subtasks_stay_bounded_and_give_their_root_no_extra_turns(app, start, fleet):
     fleet.query("CREATE OR REPLACE FUNCTION fanout.most_parked() RETURNS integer LANGUAGE sql AS 'SELECT 20'")
     app.queue("default", concurrency=None)

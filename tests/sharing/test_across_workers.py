@@ -3,12 +3,15 @@
 import signal
 import time
 
+import pytest
+
 from fanout_core.api import operating
 from tests.sharing.watching import limit, outcome, wait_for_line
 from tests.support.llm import MockLLM, refusal
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_four_workers_share_a_rate_a_429_and_a_concurrency(fleet):
     fleet.workers(4, threads=3, RATE="10/second", CONCURRENCY=20)
     app = fleet.client
@@ -42,6 +45,7 @@ def test_four_workers_share_a_rate_a_429_and_a_concurrency(fleet):
     assert max(request.running for request in mock.requests) == 3
 
 
+@pytest.mark.slow
 def test_a_permit_comes_back_from_a_killed_process_and_from_a_killed_worker(fleet):
     options = {"CONCURRENCY": 1, "FANOUT_LEASE": 3}
     first = fleet.worker(**options)

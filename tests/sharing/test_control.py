@@ -99,6 +99,7 @@ def test_a_pause_keeps_a_backoff_and_a_cancel_ends_it(app, start):
     assert [item.attempts for item in task.items()] == [1] * 4
 
 
+@pytest.mark.slow
 def test_actions_at_random_while_items_settle(fleet):
     workers = fleet.workers(2)
     items = [{"fail_times": number % 3 // 2, "sleep": 0.002} for number in range(400)]

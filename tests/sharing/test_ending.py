@@ -142,6 +142,7 @@ def test_a_step_on_an_event_loop_that_has_stopped_is_waited_for_only_if_it_can_f
         loop.close()
 
 
+@pytest.mark.slow
 def test_a_fallback_for_a_hung_thread_counts_and_the_thread_costs_only_its_process(fleet):
     worker = fleet.worker()
     [process] = worker.children()

@@ -171,6 +171,7 @@ class Program:
             await self.acall(path, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_outcomes_steps_and_permits_hold_however_a_run_ends(app, url, start, seed):
     evidence = Evidence()

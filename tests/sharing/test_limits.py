@@ -37,6 +37,7 @@ def grants(monkeypatch):
     return given
 
 
+@pytest.mark.slow
 def test_costs_stay_within_every_window_and_are_spread_evenly(app, start, grants):
     app.limit("api", rate="100/0.5s")
     costs = [5] * 18 + [90, 10, 100, 0, 1, 50, 50]
@@ -89,6 +90,7 @@ def test_what_could_never_work_fails_at_once_and_frees_its_permits(app, start, n
     assert error in bad.error
 
 
+@pytest.mark.slow
 def test_waiters_go_in_order_share_statements_and_spend_no_timeout(app, start, monkeypatch):
     app.limit("api", concurrency=1)
     entered, syncs, sync = [], [], permits.sync

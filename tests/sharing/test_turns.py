@@ -43,6 +43,7 @@ def turns(app, start, gate):
     return turns
 
 
+@pytest.mark.slow
 def test_ten_items_behind_100_000_take_turns_at_once(turns):
     big = turns.submit(range(100_000))
     turns.allow(20)

@@ -162,6 +162,7 @@ def test_an_item_whose_row_was_deleted_counts_as_failed(scene):
     assert sorted(scene.ran) == ["0", "2"]
 
 
+@pytest.mark.slow
 def test_a_task_that_stays_locked_is_reported_and_the_others_are_swept(scene):
     locked, _ = scene.plain.submit([1]), scene.plain.submit([1])
     scene.sql("DELETE FROM fanout.queue")

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fanout_core import Item
 from fanout_core.server import guesses
 from fanout_core.supervisor.inline import inline_worker
@@ -38,6 +40,7 @@ parameters = { "path.name" = "work" }
 """
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_500_or_an_undocumented_answer(app, job, tmp_path, monkeypatch):
     monkeypatch.setenv("FANOUT_API_TOKEN", TOKEN)
     monkeypatch.setattr(guesses, "DELAY", 0)  # It tries many tokens on /session.

@@ -98,6 +98,7 @@ def test_work_elsewhere_is_seen_live_and_after_its_end(fleet):
         assert [line for line in server.logs() if line["level"] != "info"] == []
 
 
+@pytest.mark.slow
 def test_resuming_through_nginx_repeats_nothing_and_hides_no_gap(url, app, job, tmp_path):
     task = job.submit([1])
     with serving(app, KEEPALIVE) as direct, nginx(tmp_path, direct.base_url) as api:
@@ -124,6 +125,7 @@ def test_resuming_through_nginx_repeats_nothing_and_hides_no_gap(url, app, job, 
         assert messages(third) == list(range(501, 10_501))
 
 
+@pytest.mark.slow
 def test_a_subscriber_that_stops_reading_costs_nothing(fleet):
     server, url = start_server(fleet)
     lines, padding, step = 12_000, 7000, 500  # 84 MB, and more than a task keeps.

@@ -58,6 +58,7 @@ def test_a_disk(tmp_path):
     check_storage(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_an_object_store(bucket):
     check_storage(bucket)
     files.check_writable(f"{bucket}/out/results.csv")
