@@ -70,13 +70,11 @@ def test_a_missing_schema_says_how_to_make_it(empty_url):
         app.task("1")
 
 
-def test_a_newer_schema_is_refused_unless_it_vouches_for_this_code(app, url):
+def test_a_newer_schema_is_refused(app, url):
     query(url, "UPDATE fanout.alembic_version SET version_num = '9999'")
     for use in (app.migrate, lambda: list(app.tasks())):
         with pytest.raises(SchemaError, match=r"revision 9999\) is newer than this code"):
             use()
-    query(url, "INSERT INTO fanout.compatibility VALUES ('9999', %s)", [schema.REVISION])
-    assert run_a_task(url) == 50
 
 
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg2", "postgresql+asyncpg"])

@@ -23,7 +23,7 @@ ANSWER_SECONDS = 900
 
 # Of the first `settled` items, one in 50 has failed, with one of three errors. The others wait in the queue.
 FILL = """
-    SELECT fanout.create_task('ticker', 'bench', NULL, 0, '{}', false, NULL, NULL, false, %(total)s, '{}', '{}');
+    SELECT fanout.submit_task('ticker', 'bench', NULL, 0, '{}', false, NULL, NULL, false, %(total)s, '{}', '{}', '{}');
     INSERT INTO fanout.item (task_id, position, key, data, state, attempts, result, result_bytes, error)
     SELECT 1, n, key, json_build_object('path', '/papers/' || key), state, (state <> 'pending')::integer,
         result, coalesce(octet_length(result::text), 0),

@@ -70,7 +70,7 @@ Role = Literal["item", "listing", "on_finish"]
 class FailedRun:
     """A run that raised, timed out or died. `worker` is a host and a process id, as in "pod-7:1".
 
-    There is no `traceback` if the process died or had to be killed, or if a worker of version 0.1 ran it.
+    There is no `traceback` if the process died or had to be killed.
     """
 
     at: datetime

@@ -54,7 +54,7 @@ class Access:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return await self.token_for(request, given.strip().encode("latin-1"))
-        cookie = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", request.cookies.get(cookie_sent(request), ""))
+        cookie = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{64}", request.cookies.get(own_cookie(request), ""))
         if cookie is None or (expires := int(cookie[1])) < time.time():
             return None
         value = cookie[0]
@@ -89,11 +89,6 @@ def own_cookie(request: Request) -> str:
     """The cookie's name. A browser shares cookies among the ports of a host, and each may be another Fanout."""
     port = re.search(r":([0-9]{1,5})\Z", request.headers.get("host", ""))
     return f"{COOKIE}_{port[1]}" if port else COOKIE
-
-
-def cookie_sent(request: Request) -> str:
-    """Version 0.1 leaves the port out of the name."""
-    return own_cookie(request) if own_cookie(request) in request.cookies else COOKIE
 
 
 def is_loopback(address: str) -> bool:

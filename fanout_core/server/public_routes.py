@@ -9,7 +9,7 @@ from starlette.responses import FileResponse, PlainTextResponse
 
 from fanout_core.model.errors import DatabaseUnavailable
 from fanout_core.server import models
-from fanout_core.server.access import SESSION_SECONDS, Access, Token, cookie_sent, own_cookie
+from fanout_core.server.access import SESSION_SECONDS, Access, Token, own_cookie
 from fanout_core.server.answers import problems
 from fanout_core.server.services import Shared
 from fanout_core.store import overview, schema
@@ -51,7 +51,7 @@ async def sign_in(shared: Shared, given: models.SignIn, request: Request, respon
 @router.delete("/session")
 async def sign_out(shared: Shared, request: Request, response: Response) -> models.Session:
     """Have the browser forget its cookie."""
-    response.set_cookie(cookie_sent(request), max_age=0, path=None, httponly=True, samesite="strict")
+    response.set_cookie(own_cookie(request), max_age=0, path=None, httponly=True, samesite="strict")
     return _session(shared.access, None)
 
 

@@ -16,7 +16,7 @@ from fanout_core.model.errors import FanoutError, SchemaError
 from fanout_core.store import connecting
 from fanout_core.store.database import Database
 from fanout_core.store.migration_locks import ANOTHER_MIGRATOR, LOCK_TABLES, ONE_MIGRATOR, Waiter
-from fanout_migrations import apply_functions, apply_grants
+from fanout_migrations import replacing_routines
 
 _BUSY = (errors.LockNotAvailable, errors.QueryCanceled, errors.DeadlockDetected)
 
@@ -56,12 +56,10 @@ def _upgrade(transaction: sqlalchemy.Connection, revision: str) -> None:
     # IF NOT EXISTS would still need the right to create schemas, which the owner of this one may lack.
     elif not run("SELECT 1 FROM pg_namespace WHERE nspname = 'fanout'").first():
         run("CREATE SCHEMA fanout")
-    before = run("SELECT array_agg(oid::bigint) FROM pg_class WHERE relnamespace = 'fanout'::regnamespace").scalar()
     config = Config(attributes={"connection": transaction})
     config.set_main_option("script_location", str(resources.files("fanout_migrations")).replace("%", "%%"))
-    command.upgrade(config, revision)
-    apply_functions(transaction)
-    apply_grants(transaction, before or [])
+    with replacing_routines(transaction):
+        command.upgrade(config, revision)
 
 
 def run_backlog(db: Database) -> None:
@@ -114,4 +112,7 @@ def _explained(error: BaseException | None, consequence: str) -> FanoutError:
     meaning = connecting.explain(error) if isinstance(error, psycopg2.Error) else None
     if isinstance(meaning, FanoutError) and not isinstance(meaning, SchemaError):  # That would advise a migration.
         return meaning
-    return SchemaError(f"{consequence}: {str(error).splitlines()[0]}")
+    cause = str(error).splitlines()[0]
+    if isinstance(error, errors.DependentObjectsStillExist):  # The detail names the user's view or function.
+        cause += f" ({'; '.join((error.diag.message_detail or '').splitlines())})"
+    return SchemaError(f"{consequence}: {cause}")

@@ -29,10 +29,7 @@ def check(db: Executor) -> None:
         raise SchemaError(connecting.MISSING_SCHEMA)
     if revision < REVISION:
         raise SchemaError(f"the Fanout schema is at revision {revision}, not {REVISION}; run `fanout migrate`")
-    if revision > REVISION and not db.rows(
-        "SELECT 1 FROM fanout.compatibility WHERE revision = %(stored)s AND oldest_code <= %(mine)s",
-        {"stored": revision, "mine": REVISION},
-    ):
+    if revision > REVISION:
         raise SchemaTooNew(
             f"the Fanout schema (revision {revision}) is newer than this code ({REVISION}); upgrade fanout-core"
         )

@@ -16,7 +16,7 @@ LANGUAGE sql STABLE AS $$
                 date_part('epoch', greatest(least(p.probe_at, p.patient_until), p.shut_until, moment) - moment) END,
             'patience_left', date_part('epoch', greatest(p.patient_until, moment) - moment)) END
     FROM (SELECT statement_timestamp() AS moment) m, (
-        SELECT count(*) AS lines, coalesce(sum(in_use) FILTER (WHERE line > 0), 0) AS running,
+        SELECT count(*) AS lines, coalesce(sum(in_use), 0) AS running,
             coalesce(sum(waiting), 0) AS waiting, sum(probing) AS probing
         FROM fanout.limit_line WHERE limit_key = p.limit_name
     ) l, LATERAL (
@@ -42,7 +42,7 @@ BEGIN
             CASE WHEN p.granted_at > since THEN p.spent - (
                 SELECT spent_before FROM fanout.spend WHERE limit_name = s.key AND at > since ORDER BY spent_before LIMIT 1) END AS used
         FROM fanout.pace p, fanout.key_status(p) s WHERE split_part(p.limit_name, '/', 1) = a.name)
-    SELECT coalesce(sum(k.running), 0) + fanout.old_permits(a.name), coalesce(sum(k.waiting), 0), coalesce(max(k.used), 0),
+    SELECT coalesce(sum(k.running), 0), coalesce(sum(k.waiting), 0), coalesce(max(k.used), 0),
         coalesce(sum(k.spent), 0) + a.forgotten_spent, coalesce(max(k.shut_for), 0), min(k.found_rate) FILTER (WHERE k.troubled),
         count(*) FILTER (WHERE k.is_group AND k.in_use),
         json_build_object('outage', count(*) FILTER (WHERE k.held = 'outage'), 'throttled', count(*) FILTER (WHERE k.held = 'throttled')),

@@ -1,17 +1,10 @@
 -- Granting limits. What they learn from the ends of calls is in providers.sql.
 
-CREATE OR REPLACE FUNCTION fanout.old_permits(p_key text) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT count(*) FROM fanout.slot s
-        WHERE limit_name = p_key AND held AND (SELECT id FROM fanout.process WHERE id = s.owner) IS NOT NULL);
-END $$;
-
 -- Tell the first p_count lines that wait for a key, or all with null, to ask again. p_but is an owner and a line.
 CREATE OR REPLACE FUNCTION fanout.wake_lines(p_key text, p_count bigint, p_but bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_notify('fanout_limit', concat_ws(' ', owner, nullif(line, 0))) FROM (
+    PERFORM pg_notify('fanout_limit', concat_ws(' ', owner, line)) FROM (
         SELECT owner, line FROM fanout.limit_line
         WHERE limit_key = p_key AND next_cost IS NOT NULL AND ARRAY[owner, line] IS DISTINCT FROM p_but
             AND (p_count IS NULL OR seen_at > clock_timestamp() - interval '3 s')
@@ -30,15 +23,12 @@ BEGIN
     SELECT * INTO STRICT a FROM fanout.allowance WHERE kind = 'limit' AND name = split_part(p_key, '/', 1);
     p := fanout.pace_of(p_key);
     SELECT * INTO mine FROM fanout.limit_line WHERE limit_key = p_key AND owner = p_process AND line = p_line;
-    SELECT coalesce(sum(l.in_use) FILTER (WHERE line > 0), 0), coalesce(sum(l.probing), 0), count(*) FILTER (WHERE rival),
+    SELECT coalesce(sum(l.in_use), 0), coalesce(sum(l.probing), 0), count(*) FILTER (WHERE rival),
         count(*) FILTER (WHERE rival AND (since, owner, line) < (coalesce(mine.since, moment), p_process, p_line)),
         coalesce(sum(l.waiting) FILTER (WHERE rival), 0), coalesce(max(next_cost) FILTER (WHERE rival), 0)
     INTO in_use, probing, rivals, ahead, waiting, rival_cost
     FROM (SELECT *, next_cost IS NOT NULL AND seen_at > moment - interval '3 s' AS rival FROM fanout.limit_line
           WHERE limit_key = p_key AND (owner, line) <> (p_process, p_line)) l;
-    IF a.concurrency < 'infinity' THEN
-        in_use := in_use + fanout.old_permits(p_key);
-    END IF;
 END $$;
 
 -- Bring a key's pace up to this moment, before calls are granted. p_idle says that no earlier call uses it or waits for it.
@@ -185,8 +175,7 @@ BEGIN
             saved[k] := p.saved;
             p.last_rate := (bounds[k]).rate;
             IF k > p_retaken THEN
-                -- Line 0 never says how a call ended, so its numbers would break every row of failures.
-                p.grants := p.grants + (p_line > 0)::integer;
+                p.grants := p.grants + 1;
                 p.accepted := p.accepted + cost;
             END IF;
             paces[k] := p;

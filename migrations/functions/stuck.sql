@@ -16,8 +16,7 @@ BEGIN
         WITH RECURSIVE waits AS (
             SELECT limit_key, owner, tasks FROM fanout.limit_line WHERE tasks IS NOT NULL
         ), holders AS (
-            SELECT limit_key, owner FROM fanout.limit_line WHERE in_use > 0
-            UNION SELECT limit_name, owner FROM fanout.slot WHERE held
+            SELECT DISTINCT limit_key, owner FROM fanout.limit_line WHERE in_use > 0
         ), awaited(limit_key, owner) AS (
             SELECT limit_key, owner FROM waits w WHERE EXISTS (
                 SELECT FROM fanout.queue q WHERE q.message_id = ANY (p_ids) AND q.owner = w.owner AND w.tasks ? q.task_id::text)

@@ -27,8 +27,7 @@ BEGIN
     PERFORM fanout.lock_worker(p_worker);
     INSERT INTO fanout.worker (id, host, pid, queues, actors, processes, threads, lease, expires_at, version, revision, task_id)
     SELECT p_worker, w.host, w.pid, w.queues, w.actors, w.processes, w.threads,
-        fanout.seconds(w.lease), clock_timestamp() + fanout.seconds(w.lease),
-        coalesce(w.version, '0.1.0'), coalesce(w.revision, '0001'), w.task
+        fanout.seconds(w.lease), clock_timestamp() + fanout.seconds(w.lease), w.version, w.revision, w.task
     FROM jsonb_to_record(p_info) w(host text, pid integer, queues text[], actors jsonb, processes integer, threads integer,
         lease float8, version text, revision text, task bigint)
     ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at;

@@ -5,7 +5,6 @@ restore the file.
 """
 
 import gzip
-import hashlib
 import os
 import subprocess
 import tempfile
@@ -90,12 +89,6 @@ def declare_filed(app, on_item):
 def check_schedules(app, day):
     """Check them as a worker would on that day of January 2020, two hours after the tick."""
     scheduling.run_due(app.backend, app.declared_schedules, datetime(2020, 1, day, 20, tzinfo=UTC))
-
-
-def fingerprint(revision):
-    """A hash of the files that make up a migration."""
-    files = [*(ROOT / "migrations/versions").glob(f"{revision}_*.py"), *(ROOT / "migrations/sql" / revision).iterdir()]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
 
 
 def fill(app):
@@ -198,5 +191,4 @@ if __name__ == "__main__":
     text = text.replace(str(ROOT), "/app").replace(uploads, UPLOADS)  # The first is in the tracebacks.
     statements = [line for line in text.splitlines() if not line.startswith(("\\", "-- Dumped", "SET transaction_"))]
     DUMPS.mkdir(exist_ok=True)
-    header = f"-- {fingerprint(schema.REVISION)}"
-    (DUMPS / f"{schema.REVISION}.sql.gz").write_bytes(gzip.compress("\n".join([header, *statements]).encode(), mtime=0))
+    (DUMPS / f"{schema.REVISION}.sql.gz").write_bytes(gzip.compress("\n".join(statements).encode(), mtime=0))

@@ -9,7 +9,8 @@ import pytest
 from fanout_core import Fanout
 from fanout_core.api import uploading
 from fanout_core.supervisor.inline import inline_worker
-from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid, fingerprint
+from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid
+from tests.release.schemas import make_tables, schema_dump
 from tests.support.fleet import ROOT
 from tests.support.postgres import query
 
@@ -39,8 +40,17 @@ def test_only_the_newest_migration_may_be_unreleased():
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-def test_a_released_migration_is_never_edited(revision):
-    assert dump_of(revision).partition("\n")[0] == f"-- {fingerprint(revision)}"
+def test_a_released_revisions_files_make_the_tables_that_they_made_at_its_release(server, empty_url, revision):
+    query(empty_url, dump_of(revision))
+    query(empty_url, (ROOT / "migrations/sql/drop_routines.sql").read_text() + "DROP FUNCTION fanout.demand")
+    built, restored = server.create_database(), server.create_database()
+    try:
+        make_tables(built, revision)
+        query(restored, "\n".join(schema_dump(built)))  # A restore rewords some constraints.
+        assert schema_dump(restored) == schema_dump(empty_url)
+    finally:
+        server.drop_database(built)
+        server.drop_database(restored)
 
 
 @pytest.mark.parametrize("revision", REVISIONS)

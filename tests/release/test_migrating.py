@@ -17,7 +17,7 @@ from fanout_core.model.version import VERSION
 from fanout_core.store import schema
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import diagnose
-from tests.release.test_dumps import dump_of
+from tests.release.test_dumps import REVISIONS, dump_of
 from tests.support.addresses import changed_url, reserved_port
 from tests.support.fleet import ROOT
 from tests.support.postgres import query
@@ -55,18 +55,25 @@ def test_an_index_build_says_whom_it_waits_for_and_resumes_after_a_failure(app, 
     assert diagnose(app.backend.db)[1].level == "ok"
 
 
-def test_a_role_with_rights_on_the_old_tables_keeps_working(empty_url):
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_role_with_rights_on_the_old_tables_and_routines_keeps_working_and_nobody_gains_any(empty_url, revision):
     role = f"fanout_test_{uuid.uuid4().hex}"
-    query(empty_url, dump_of("0001"))
+    query(empty_url, dump_of(revision))
     query(
         empty_url,
         f"""CREATE ROLE {role} LOGIN PASSWORD 'test'; GRANT USAGE ON SCHEMA fanout TO {role};
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA fanout TO {role};
-            GRANT USAGE ON ALL SEQUENCES IN SCHEMA fanout TO {role}""",
+            GRANT USAGE ON ALL SEQUENCES IN SCHEMA fanout TO {role};
+            REVOKE ALL ON ALL ROUTINES IN SCHEMA fanout FROM PUBLIC;
+            GRANT EXECUTE ON ALL ROUTINES IN SCHEMA fanout TO {role};
+            GRANT EXECUTE ON FUNCTION fanout.demand, fanout.seconds TO PUBLIC""",
     )
     try:
         with closing(Fanout(empty_url)) as owner:
             owner.migrate()
+        open_to_all = """SELECT proname FROM pg_proc WHERE pronamespace = 'fanout'::regnamespace
+                         AND has_function_privilege('public', oid, 'EXECUTE') ORDER BY 1"""
+        assert query(empty_url, open_to_all) == [("demand",), ("seconds",)]
         with closing(Fanout(changed_url(empty_url, user=role, password="test"))) as app:
             app.migrate()
             job = app.job("echo")(lambda item, ctx: ctx.step("one", lambda: 1))
@@ -74,6 +81,24 @@ def test_a_role_with_rights_on_the_old_tables_keeps_working(empty_url):
                 assert job.submit(range(5)).wait(60).succeeded == 5
     finally:
         query(empty_url, f"DROP OWNED BY {role} CASCADE; DROP ROLE {role}")
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_users_views_and_functions_outlast_an_upgrade_or_are_named(empty_url, revision):
+    query(empty_url, dump_of(revision))
+    query(
+        empty_url,
+        """CREATE VIEW wanted AS SELECT fanout.demand(), (SELECT count(*) FROM fanout.sweep);
+           CREATE FUNCTION pods() RETURNS bigint RETURN fanout.demand(ARRAY['kept']) + 100;
+           CREATE VIEW prying AS SELECT fanout.seconds(1)""",
+    )
+    with closing(Fanout(empty_url)) as app:
+        with pytest.raises(SchemaError, match=r"changed nothing.*view prying depends on function fanout.seconds"):
+            app.migrate()
+        query(empty_url, "DROP VIEW prying")
+        app.migrate()
+    [(kept, everywhere)] = query(empty_url, "SELECT fanout.demand(ARRAY['kept']), fanout.demand()")
+    assert kept > 0 and query(empty_url, "SELECT pods(), * FROM wanted") == [(kept + 100, everywhere, 0)]
 
 
 def test_a_running_worker_stops_claiming_on_a_schema_that_it_cannot_use_and_says_why(fleet):
@@ -95,7 +120,7 @@ def test_a_running_worker_stops_claiming_on_a_schema_that_it_cannot_use_and_says
         later = fleet.client.submit("capped", [1])
 
         assert fleet.notes("start", later) == []
-        fleet.query("INSERT INTO fanout.compatibility VALUES ('9999', %s)", [schema.REVISION])
+        fleet.query("UPDATE fanout.alembic_version SET version_num = %s", [schema.REVISION])
         assert later.wait(60).succeeded == 1
         assert probe.get("/readyz").status_code == 200
         assert re.search(rf"{worker.pid} .* {schema.REVISION} .* active", fleet.run("workers", COLUMNS=200).stdout)

@@ -70,7 +70,7 @@ def test_the_cookie_works_on_every_replica_until_it_expires_or_the_token_changes
     cookie = locked.cookies[f"{COOKIE}_{locked.base_url.port}"]
 
     def status(client, value):
-        return client.get("/tasks", headers={"Cookie": f"{COOKIE}={value}"}).status_code
+        return client.get("/tasks", headers={"Cookie": f"{COOKIE}_{client.base_url.port}={value}"}).status_code
 
     for token, expected in ((TOKEN, 200), ("another-token", 401)):
         monkeypatch.setenv("FANOUT_API_TOKEN", token)
@@ -117,7 +117,8 @@ def test_an_address_that_guesses_waits_for_every_answer_and_is_never_locked_out(
     guesser = {"X-Forwarded-For": "192.0.2.1"}
     locked.post("/session", json={"token": "second"}, headers=guesser)
     locked.get("/session", headers=guesser | {"Authorization": "Bearer third"})
-    locked.get("/session", headers=guesser | {"Cookie": f"{COOKIE}={Token(b'fourth').session(2**33)}"})
+    forged = f"{COOKIE}_{locked.base_url.port}={Token(b'fourth').session(2**33)}"
+    locked.get("/session", headers=guesser | {"Cookie": forged})
     assert (status("fifth"), status(TOKEN, "192.0.2.2"), waits) == (401, 200, [])
     assert (status("sixth"), status(TOKEN), waits) == (401, 200, [1, 1])
 

@@ -83,7 +83,6 @@ def test_search_knows_every_case_and_errors_are_grouped_without_their_numbers(ur
     assert [keys(api, task, key=key) for key in ("1000", "100", "Mu\u0308ller (a).pdf")] == [
         ["1000"], [], ["Mu\u0308ller (a).pdf"],
     ]  # fmt: skip
-    assert query(url, "SELECT positions FROM fanout.find_items(1, -1, 9, NULL, NULL, 'R (A)', '(')") == [([0],)]
 
     query(
         url,

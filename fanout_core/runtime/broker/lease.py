@@ -51,7 +51,6 @@ class Lease:
         self.stall: Stall | None = None  # What the next renewal puts on record.
         self._started = started
         self._supervised = supervised
-        self._usable_revision: str | None = schema.REVISION
         self._renewing = db.with_pool(1)
         self._chores = db.with_pool(2)
         self._info = info
@@ -140,10 +139,8 @@ class Lease:
         except Exception:
             self._check_schema(deadline)
             raise
-        if renewal and renewal.revision != self._usable_revision and not self.unusable_schema:
+        if renewal and renewal.revision != schema.REVISION and not self.unusable_schema:
             self._check_schema(deadline)
-            if not self.unusable_schema:
-                self._usable_revision = renewal.revision
         return renewal
 
     def _check_schema(self, deadline: float) -> None:

@@ -1,11 +1,3 @@
--- Lock order, for every transaction:
---   worker lock -> worker and process rows -> task rows, by id -> queue lock -> messages -> items, steps, events
---   -> the declarations lock.
--- A limit's lock comes before its process row. Its holder waits for no other lock, and skips locked messages.
--- A claim takes no task lock and skips locked messages. Every other writer of a task's messages or items holds the task's row.
--- A claim that shares a settle's transaction only tries its locks: see fanout.exchange.
-
--- A later migration that older code can still use says so here, and that code then accepts it.
 CREATE TABLE fanout.compatibility (
     revision text PRIMARY KEY,
     oldest_code text NOT NULL

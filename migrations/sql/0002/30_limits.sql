@@ -2,7 +2,6 @@
 -- fanout.pace and fanout.spend have rows for each key, in their column limit_name.
 
 -- A line is the calls of one process that ask for the same keys. It has a row for each of them while it has any calls.
--- Line 0 is a process of revision 0001, whose permits are counted in fanout.slot.
 CREATE TABLE fanout.limit_line (
     limit_key text NOT NULL,
     owner bigint NOT NULL REFERENCES fanout.process ON DELETE CASCADE,
