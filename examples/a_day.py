@@ -7,7 +7,7 @@ from openai import OpenAI
 
 from fanout_core import Fanout, Item
 
-app, client, MODEL = Fanout(), OpenAI(max_retries=0), "gpt-4o-mini"
+app, client, MODEL = Fanout(), OpenAI(max_retries=0), "gpt-6-luna"
 app.limit("llm", rate="5000/minute", pause_on=(401,))
 
 
@@ -16,6 +16,7 @@ def papers(item, ctx):
     def ask():
         with ctx.limit("llm"):
             reply = client.chat.completions.create(model=MODEL, messages=messages)
+        # Put today's prices for a million tokens here.
         ctx.spend(usd=(reply.usage.prompt_tokens * 0.15 + reply.usage.completion_tokens * 0.60) / 1e6)
         return reply.choices[0].message.content
 

@@ -14,7 +14,7 @@ from openai import OpenAI
 
 from fanout_core import Fanout, Item, PermanentError
 
-MODEL, ENDPOINT = "gpt-4o-mini", "/v1/chat/completions"
+MODEL, ENDPOINT = "gpt-6-luna", "/v1/chat/completions"
 USD_IN, USD_OUT = 0.075e-6, 0.30e-6  # For a token. Put today's prices here.
 ENDED = ("completed", "expired", "cancelled", "failed")
 

@@ -48,7 +48,7 @@ app.limit("llm", rate="500/minute")
 async def summarise(item, ctx):
     messages = [{"role": "system", "content": "Summarise this in a sentence."}, {"role": "user", "content": item.data}]
     async with ctx.limit("llm"):
-        reply = await llm.chat.completions.create(model=os.environ.get("MODEL", "gpt-4o-mini"), messages=messages)
+        reply = await llm.chat.completions.create(model=os.environ.get("MODEL", "gpt-6-luna"), messages=messages)
     return reply.choices[0].message.content
 
 

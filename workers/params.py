@@ -16,7 +16,6 @@ from pydantic import (
     PrivateAttr,
     ValidationInfo,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -51,16 +50,10 @@ def _as_rows(fields: object) -> object:
     return fields
 
 
-def _without_defaults(schema: dict[str, Any]) -> None:
-    """Every default here is empty, and a submitter would store those that the schema names."""
-    for param in schema["properties"].values():
-        param.pop("default", None)
-
-
 class Questions(BaseModel):
     """What to ask a language model about each text."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra=_without_defaults)
+    model_config = ConfigDict(extra="forbid")
 
     fields: Annotated[
         list[WantedField],
@@ -78,7 +71,6 @@ class Questions(BaseModel):
         description="Ask for the passage behind each value, find its page, and mark the value if the document has no "
         "such passage.",
     )
-    _short_form: dict[str, object] = PrivateAttr({})
 
     @field_validator("fields")
     @classmethod
@@ -89,20 +81,6 @@ class Questions(BaseModel):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two fields have the name {reprlib.repr(repeated[0])}")
         return fields
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _keep_the_short_form(cls, given: Any, validate: Any) -> Any:
-        params = validate(given)
-        if isinstance(given, Mapping) and "fields" in given and _as_rows(given["fields"]) is not given["fields"]:
-            params._short_form = {"fields": given["fields"]}
-        return params
-
-    @model_serializer(mode="wrap")
-    def _as_given(self, serialize: Any) -> Any:
-        """Params are stored as they were given, so that older workers can read them, and older tasks' keys match."""
-        given = {name: value for name, value in serialize(self).items() if name in self.model_fields_set}
-        return given | self._short_form
 
 
 class DocumentParams(Questions):

@@ -30,8 +30,8 @@ class Settings(BaseSettings):
     # The URL can hold a password.
     llm_url: HttpUrl | None = Field(default=None, repr=False)
     llm_api_key: SecretStr = SecretStr("")
-    # The API requires a name even where the server has one model and ignores it.
-    llm_model: str = "gpt-4o-mini"
+    # Providers retire their models, so any default would one day stop working.
+    llm_model: str = ""
     # Seconds: by default enough for a slow model to read a long text, and never past the job's own timeout.
     llm_timeout: float = Field(default=120, gt=0, le=1800)
     # About 25,000 tokens of English, which leaves room for the answer in a context window of 32,000.
@@ -73,11 +73,10 @@ class Settings(BaseSettings):
         return root
 
     def require_llm(self) -> str:
-        """The URL in FANOUT_LLM_URL. It has no default, so that no document leaves the machine unasked."""
-        if self.llm_url is None:
-            raise PermanentError(
-                "the param fields needs an LLM: set FANOUT_LLM_URL on the workers, or leave fields out"
-            )
+        """The URL in FANOUT_LLM_URL, once a model is named too. With no default, no document leaves unasked."""
+        given = {"FANOUT_LLM_URL": self.llm_url, "FANOUT_LLM_MODEL": self.llm_model.strip()}
+        if missing := " and ".join(name for name, value in given.items() if not value):
+            raise PermanentError(f"the param fields needs an LLM: set {missing} on the workers, or leave fields out")
         return str(self.llm_url)
 
     @property

@@ -101,7 +101,7 @@ def rerun(
         new_id, first_params = tasks.create_copy(db, new, task_id)
         span.set("task_id", str(new_id))
     if first_params is not None:
-        options.check_first_params(new, new_id, first_params)
+        options.check_first_params(new, new_id, first_params, backend.catalog)
         if not editing.has_items_of(db, new_id, task_id):
             warn(options.items_ignored(new, new_id))
     return new_id

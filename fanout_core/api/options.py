@@ -4,6 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -79,9 +80,13 @@ def unknown_job(name: str, known: Iterable[str]) -> str:
     return f"unknown job {name!r}; known jobs: {', '.join(sorted(set(known))) or 'none'}"
 
 
-def check_first_params(new: tasks.NewTask, first_id: int, first_params: str) -> None:
-    """Raise Conflict unless the task that has the key has the same params."""
-    if not same_params(first_params, new.params):
+def check_first_params(new: tasks.NewTask, first_id: int, first_params: str, catalog: Catalog) -> None:
+    """Raise Conflict unless the task that has the key has the same params, as the job's model reads them today."""
+    spellings = [first_params]
+    if model := catalog.params_models.get(new.job):
+        with suppress(InvalidInput):
+            spellings.append(typed.encode_params(typed.load_params(first_params, model, remote=new.remote)))
+    if not any(same_params(each, new.params) for each in spellings):
         raise Conflict(f"the key {new.key!r} belongs to task {first_id} of {new.job!r}, which has other params")
 
 

@@ -47,7 +47,7 @@ def submit(
             rest = None if spool.first.last else islice(spool, 1, None)
             task_id, first_params = tasks.create(db, new, spool.first, rest, upload)
             if first_params is not None:
-                check_first_params(new, task_id, first_params)
+                check_first_params(new, task_id, first_params, catalog)
                 if items is not None and not editing.has_items(db, task_id, spool.total, spool):
                     warn(items_ignored(new, task_id))
         span.set("task_id", str(task_id))

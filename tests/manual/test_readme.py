@@ -14,7 +14,7 @@ def test_the_readmes_job_runs_with_the_readmes_command(fleet):
     [line] = re.findall(r"^fanout (run .*)", (ROOT / "README.md").read_text(), re.M)
     assert line in (ROOT / "README.zh-CN.md").read_text()
 
-    with MockLLM(model="gpt-4o-mini") as llm:
+    with MockLLM(model="gpt-6-luna") as llm:
         llm.script += [completion("short")] * 2
         settings = {"OPENAI_BASE_URL": llm.url, "OPENAI_API_KEY": llm.key, "FANOUT_DATABASE_URL": None}
         assert fleet.run(*shlex.split(line), "--processes=1", **settings).returncode == 0

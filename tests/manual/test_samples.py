@@ -37,7 +37,7 @@ def names(app, url, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(notebook, "is_a_cell_running", lambda: True)
     engine = create_async_engine(make_url(url).set(drivername="postgresql+asyncpg"), poolclass=NullPool)
-    with MockLLM(model="gpt-4o-mini") as llm:
+    with MockLLM(model="gpt-6-luna") as llm:
         for name, value in {"OPENAI_BASE_URL": llm.url, "OPENAI_API_KEY": llm.key, "FANOUT_DATABASE_URL": url}.items():
             monkeypatch.setenv(name, value)
         yield vars(stand_ins) | {"__name__": "sample", "app": app, "sessions": async_sessionmaker(engine)}

@@ -19,7 +19,7 @@ def test_a_day_pays_only_for_new_calls(url, tmp_path, monkeypatch, capsys):
     assert len(DAY.read_text().splitlines()) < 40
     for number in range(50):
         (tmp_path / f"{number:02}.txt").write_text(f"paper {number}")
-    with MockLLM(model="gpt-4o-mini") as llm:
+    with MockLLM(model="gpt-6-luna") as llm:
         for name, value in {"OPENAI_BASE_URL": llm.url, "OPENAI_API_KEY": llm.key, "FANOUT_DATABASE_URL": url}.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(sys, "argv", [str(DAY), str(tmp_path)])

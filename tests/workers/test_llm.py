@@ -262,6 +262,7 @@ def test_an_endpoint_that_is_down_is_transient(monkeypatch):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FANOUT_LLM_URL", f"http://127.0.0.1:{not_listening.getsockname()[1]}")
+        monkeypatch.setenv("FANOUT_LLM_MODEL", "mock")
         assert grade(failure(ConnectionError, "127.0.0.1")).kind == "outage"
 
 

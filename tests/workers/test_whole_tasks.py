@@ -1,13 +1,15 @@
 """The bundled jobs from submit to close, against the mock LLM."""
 
+import json
 from datetime import date
 from decimal import Decimal
 
 import openpyxl
 import pytest
 
-from fanout_core import files
+from fanout_core import Conflict, files
 from fanout_core.api import operating
+from fanout_core.model import typed
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import call_handler
 from fanout_core.testing.throwaway import redirected
@@ -184,17 +186,33 @@ def test_a_refusal_that_every_document_would_get_pauses_the_task(folder, llm, re
     assert {item.attempts for item in task.items()} == {1}
 
 
-def test_nothing_is_sent_without_fields_or_without_a_url(folder, llm, monkeypatch):
+@pytest.mark.parametrize("setting", ["FANOUT_LLM_URL", "FANOUT_LLM_MODEL"])
+def test_nothing_is_sent_without_fields_or_without_a_setting(folder, llm, parsed, monkeypatch, setting):
     invoices = {"folder": str(folder / "invoices")}
     assert extract_documents.submit(params=invoices).wait(60).succeeded == 4
-    monkeypatch.delenv("FANOUT_LLM_URL")
+    monkeypatch.delenv(setting)
     status = extract_documents.submit(params=invoices | FIELDS).wait(60)
     assert (status.state, status.total) == ("failed", 0)
-    assert "set FANOUT_LLM_URL" in status.error
+    assert f"set {setting} on" in status.error
     task = extract_documents.submit([str(folder / "reports/q2.pdf")], params=FIELDS)
     task.wait(60)
-    assert "set FANOUT_LLM_URL" in next(task.items("failed")).error
-    assert llm.requests == []
+    assert f"set {setting} on" in next(task.items("failed")).error
+    assert (llm.requests, len(parsed)) == ([], 4)
+
+
+@pytest.mark.parametrize("fields", ["date", ["date"], {"date": "when it was sent"}, [{"name": "date"}]])
+def test_params_as_earlier_releases_stored_them_still_run_and_match_their_key(folder, monkeypatch, fields):
+    params = {"folder": str(folder / "invoices/2026"), "fields": fields}
+    with monkeypatch.context() as patch:
+        patch.setattr(typed, "encode_params", lambda *_, **__: json.dumps(params))
+        task = extract_documents.submit(params=params, key="nightly")
+    assert (task.params, task.wait(60).succeeded) == (params, 2)
+    assert next(task.items()).result["fields"] == {"date": "2026-01-12"}
+    assert extract_documents.submit(params=params, key="nightly").id == task.id
+    with pytest.raises(Conflict):
+        extract_documents.submit(params=params | {"quotations": True}, key="nightly")
+    again = task.rerun()
+    assert (again.wait(60).succeeded, again.params["fields"][0]["type"]) == (2, "text")
 
 
 def test_each_call_has_its_limit_and_the_text_can_be_left_out(tmp_path, llm):
