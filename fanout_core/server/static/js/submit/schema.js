@@ -96,7 +96,7 @@ function control(schema, given, root) {
     }
     // Left out, a field that was emptied would get its default back.
     if (schema.nullable && (schema.needed || schema.default != null)) return null;
-    return schema.default === undefined ? undefined : { string: "", array: [] }[schema.type];
+    return schema.default == null ? undefined : { string: "", array: [] }[schema.type];
   }
   return { element, read };
 }
