@@ -2,7 +2,7 @@
 
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice
@@ -32,6 +32,7 @@ _ENDINGS = {
 }
 # Taken for plain lines, these would give nonsense or a misleading complaint about their encoding.
 _UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip", ".pdf", ".docx", ".xml", ".yaml", ".yml"}
+_ROWS_BETWEEN_CHECKS = 1000
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ def read_items(
     format: str | None = None,
     sheet: str | None = None,
     name: str | None = None,
+    check: Callable[[], object] | None = None,
 ) -> Iterator[FileItem]:
     """Stream the items of a path, of standard input ("-"), or of a binary file called `name`, which is left open.
 
     A fault raises InvalidInput with the file's name and line, possibly after items have been yielded, and as late
-    as the end: act on none until all are read.
+    as the end: act on none until all are read. `check` is called now and then, and may raise to end the reading.
     """
+    check = check or (lambda: None)
     with ExitStack() as stack:
         if isinstance(source, Path | str):
             name = name or ("standard input" if str(source) == "-" else str(source))
@@ -65,12 +68,14 @@ def read_items(
             ending = PurePath(name).suffix.lower()
             format = _named_format(format, ending)
             if format == "xlsx":
-                rows = read_xlsx(stream, sheet)
+                rows = read_xlsx(stream, sheet, check)
             elif sheet is not None:
                 raise InvalidInput("--sheet is for xlsx files only", "sheet")
             else:
                 rows = _read_text(stack.enter_context(closing(decode(stream, encoding or "utf-8"))), format, ending)
-            for line, data in rows:
+            for count, (line, data) in enumerate(rows, 1):
+                if count % _ROWS_BETWEEN_CHECKS == 0:
+                    check()
                 yield FileItem(_checked_key(line, data, key_column), data, origin=f"{shown}, line {line}")
         except BadRow as error:
             raise InvalidInput(f"{shown}, line {error.line}: {error}", "items") from None

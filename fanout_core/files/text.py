@@ -25,6 +25,9 @@ class BadRow(Exception):
         super().__init__(cause)
         self.line = line
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadRow, (self.line, str(self))
+
 
 def decode(stream: IO[bytes], encoding: str) -> Generator[Line, None, None]:
     """Yield numbered lines, each with its "\\n". A line past ROW_LIMIT comes in pieces that share a number."""

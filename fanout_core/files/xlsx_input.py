@@ -6,14 +6,16 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
+from fanout_core.files import bounded
 from fanout_core.files.extra import require_xlsx
 from fanout_core.files.table import read_table
-from fanout_core.files.text import BadRow, Row, quoted
+from fanout_core.files.text import ROW_LIMIT, TOO_LARGE, BadRow, Row, quoted
 from fanout_core.model.errors import InvalidInput
 
 # Bytes after unpacking. Sheets are streamed, but the other parts, the shared text above all, are held in memory.
@@ -21,30 +23,44 @@ SHEETS_LIMIT = 2048 * 2**20
 SHARED_LIMIT = 256 * 2**20
 # Rows in which a sheet shows its width, even below a title.
 SAMPLE_ROWS = 20
+# The most that a spreadsheet has. openpyxl makes an empty row for every number that a file skips.
+LAST_ROW = 2**20
 
 # A control character, or the underscore that starts text which only looks like such an escape.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F)_")
 _ZERO_PADDED = re.compile(r"00+")
 
 
-def read_xlsx(stream: IO[bytes], sheet: str | None) -> Iterator[Row]:
+def read_xlsx(stream: IO[bytes], sheet: str | None, check: Callable[[], object]) -> Iterator[Row]:
     """Yield an object for each row of the named sheet, or of the first that holds anything."""
     require_xlsx("openpyxl")
-    with ExitStack() as stack:
-        if not stream.seekable():
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, copy)
-            stream = copy
-        try:
-            _check_size(stream)
-            chosen = _choose_sheet(_open(stream, stack, values=True), sheet)
-            yield from read_table(_rows(chosen, _Formulas(stream, stack, chosen.title)), ragged=True)
-        except (BadRow, InvalidInput, MemoryError):
-            raise
-        except Exception as error:  # A damaged workbook surfaces as almost any type, from zip, XML or openpyxl.
-            raise InvalidInput(
-                f"not a readable xlsx workbook ({quoted(str(error))}); save it again as .xlsx, with no password"
-            ) from error
+    with tempfile.NamedTemporaryFile(prefix="fanout-") as copy:
+        if stream.seekable():
+            stream.seek(0)
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        with _damage_named():
+            _check_size(copy)
+        # A small workbook can unpack into a cell or a row of any size, which openpyxl would hold whole.
+        yield from bounded.stream(_parse, copy.name, sheet, check=check)
+
+
+def _parse(path: str, sheet: str | None) -> Iterator[Row]:
+    with Path(path).open("rb") as stream, ExitStack() as stack, _damage_named():
+        chosen = _choose_sheet(_open(stream, stack, values=True), sheet)
+        yield from read_table(_rows(chosen, _Formulas(stream, stack, chosen.title)), ragged=True)
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except (BadRow, InvalidInput, MemoryError):
+        raise
+    except Exception as error:  # A damaged workbook surfaces as almost any type, from zip, XML or openpyxl.
+        raise InvalidInput(
+            f"not a readable xlsx workbook ({quoted(str(error))}); save it again as .xlsx, with no password"
+        ) from error
 
 
 def _check_size(stream: IO[bytes]) -> None:
@@ -82,10 +98,19 @@ def _shared_text(reader: Any) -> Iterator[str]:
                     text: Any = Text.from_tree(node)
                     yield text.content
                     node.clear()
+                    if len(reader.shared_strings) % 10_000 == 0:
+                        bounded.allow()
+
+
+def _numbered(sheet: Any, *, values_only: bool = False) -> Iterator[tuple[int, Any]]:
+    for number, row in enumerate(sheet.iter_rows(values_only=values_only), 1):
+        if number > LAST_ROW:
+            raise InvalidInput(f"the sheet {quoted(sheet.title)} has a row beyond {LAST_ROW:,}, a spreadsheet's last")
+        yield number, row
 
 
 def _width(sheet: Any) -> int:
-    counts = (sum(value is not None for value in row) for row in sheet.iter_rows(values_only=True))
+    counts = (sum(value is not None for value in row) for _, row in _numbered(sheet, values_only=True))
     return max(islice(filter(None, counts), SAMPLE_ROWS), default=0)
 
 
@@ -117,12 +142,17 @@ class _Formulas:
     def holds(self, cell: Any) -> bool:
         while self.number < cell.row:
             self.number, self.row = self.number + 1, next(self.rows)
+            if self.number % 1000 == 0:
+                bounded.allow()
         return bool(self.row[cell.column - 1].data_type == "f")
 
 
 def _rows(sheet: Any, formulas: _Formulas) -> Iterator[tuple[int, list[Any]]]:
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield number, [_value(cell, formulas) for cell in cells]
+    for number, cells in _numbered(sheet):
+        values = [_value(cell, formulas) for cell in cells]
+        if sum(len(value) for value in values if isinstance(value, str)) > ROW_LIMIT:
+            raise BadRow(number, TOO_LARGE)
+        yield number, values
 
 
 def _value(cell: Any, formulas: _Formulas) -> Any:
