@@ -10,7 +10,7 @@ from fanout_core.model.catalog import Catalog
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.settings import Settings, load_settings
 from fanout_core.runtime.broker.broker import FanoutBroker
-from fanout_core.store import connecting, listener, schema
+from fanout_core.store import connecting, listener, schema, steps
 from fanout_core.store.database import Address, Database
 
 
@@ -47,6 +47,8 @@ class Backend:
         if schema.stored_revision(self.unchecked) is None or self.is_embedded:
             schema.migrate(self.unchecked)
         schema.checked(self.unchecked)
+        while self.is_embedded and steps.drop_expired(self.unchecked):  # No sweeper runs there.
+            pass
 
     def close(self) -> None:
         """Close the connections, and let go of the embedded database. All of it reopens on demand."""

@@ -91,6 +91,15 @@ def grade(error: BaseException, permanent: tuple[type[BaseException], ...] = ())
     return found
 
 
+def may_be_bad_value(error: BaseException) -> bool:
+    """Whether a value that the handler was given may have caused this error, as nothing else explains it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if not isinstance(error, Exception) or isinstance(error, RetryLater | PauseTask):
+        return False
+    return _grade_chain(error) == Grade("other")
+
+
 def _grade_chain(error: BaseException, *, groups: bool = True) -> Grade:
     """The first answer along the chain of causes decides. With none, a lost connection or a timeout does.
 

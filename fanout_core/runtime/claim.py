@@ -1,7 +1,7 @@
 """A claimed message, in the form that Dramatiq's Worker and middleware expect."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,10 @@ class Claim(MessageProxy):
     over_budget = False  # Its task's budget has paused it.
     spent: Amounts | None = None  # By this run. It is replaced, and never changed.
     recorded: Amounts | None = None  # The latest of those that the database has.
-    unsaved: frozenset[object] = frozenset()  # The unstored steps in which it has spent, and None for outside any.
+    unsaved: frozenset[object] = frozenset()  # The unstored steps in which it has paid, and None for outside any.
+    earlier_steps: Mapping[str, str | None] | None = {}  # What earlier runs stored, or None until that has been read.
+    version = 0  # How often its item's data has been replaced,
+    refreshed: Mapping[str, int] = {}  # and how often each of its steps has been refreshed.
     settlement: Settlement | None = None
     error: BaseException | None = None  # What a job's code raised, for middleware to see.
 
@@ -49,6 +52,10 @@ class Claim(MessageProxy):
         self.waited: float = row[8]
         self.key: str | None = row[9]
         self.data: Any = row[10]
+        if row[12]:
+            self.version, self.refreshed = row[12]
+        if task and self.position in task.with_steps:
+            self.earlier_steps = None
         self.task = task
         self.steps_stored: set[str] = set()  # By this run.
         self.counts_in_cap = self.position is None or self.position >= 0
@@ -68,10 +75,9 @@ class Claim(MessageProxy):
     def group(self) -> str:
         return self.task.group if self.task else ""
 
-    @property
-    def must_not_call(self) -> bool:
-        """Whether a budget stops this run at its next limit. It never does if a later run would pay twice."""
-        return self.over_budget and not self.unsaved
+    def must_stop(self, draining: bool) -> bool:
+        """Whether this run ends before its next paid call. Only a cancel does that if a later run would pay twice."""
+        return self.cancelled or ((self.over_budget or draining) and not self.unsaved)
 
     @property
     def batch(self) -> list["Claim"]:

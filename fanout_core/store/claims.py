@@ -94,9 +94,10 @@ class ClaimedTask(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A claim is [id, token, queue, actor, task, position, attempt, deferrals, seconds waited, key, data, leader].
+    """A claim is [id, token, queue, actor, task, position, attempt, deferrals, waited, key, data, leader, edits].
 
     An ordinary actor's data is its encoded message. `leader` is the token of the claim in whose batch it runs.
+    `edits` is null, or how often the item's data was replaced and how often each of its steps was refreshed.
     """
 
     reports: list[QueueReport]

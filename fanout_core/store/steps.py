@@ -11,27 +11,31 @@ _DELETED_AT_ONCE = 1000
 
 
 class Found(NamedTuple):
+    """`others` has the item's other steps, if they were asked for. One that is None there must be read by itself."""
+
     value: str | None
     cached: bool = False
+    others: dict[str, str | None] | None = None
 
 
-def load(db: Executor, wanted: Sequence[tuple[int | None, int | None, str, float | None]]) -> list[Found]:
-    """Look for each task, position and name, and then for a cached value of at most that many seconds."""
-    tasks, positions, names, ages = zip(*wanted, strict=True)
+def load(db: Executor, wanted: Sequence[tuple[int | None, int | None, str, float | None, bool]]) -> list[Found]:
+    """Look for each task, position and name, then for a cached value of at most that age, and perhaps the others."""
+    tasks, positions, names, ages, others = zip(*wanted, strict=True)
     rows = db.rows(
-        "SELECT * FROM fanout.load_steps(%(tasks)s, %(positions)s, %(names)s, %(ages)s)",
+        "SELECT * FROM fanout.load_steps(%(tasks)s, %(positions)s, %(names)s, %(ages)s, %(others)s)",
         {
             "tasks": arrays.plain(tasks),
             "positions": arrays.plain(positions),
             "names": arrays.texts(names),
             "ages": arrays.plain(ages),
+            "others": arrays.plain(others),
         },
     )
     return [Found(*row) for row in rows]
 
 
 def save(db: Database, steps: Sequence[tuple[str, int, str, str | None, float | None]]) -> dict[int, bool]:
-    """Store each message id, token, name and value, and cache it for that many seconds.
+    """Store each message id, token, name and value, and the seconds for which `share` may cache it.
 
     Returns, for each token whose claim stands, whether its steps were stored. If not, they must be sent again.
     """
@@ -47,6 +51,15 @@ def save(db: Database, steps: Sequence[tuple[str, int, str, str | None, float | 
         },
     )
     return dict(rows)
+
+
+def share(db: Database, runs: Sequence[tuple[str, int, bool]]) -> None:
+    """For each message id and token, put its item's steps in the cache, or take them out."""
+    ids, tokens, shared = zip(*runs, strict=True)
+    db.write(
+        "SELECT fanout.share_steps(%(ids)s, %(tokens)s, %(shared)s)",
+        {"ids": arrays.plain(ids), "tokens": arrays.plain(tokens), "shared": arrays.plain(shared)},
+    )
 
 
 def clear_cache(db: Database, job: str | None, step: str | None) -> int:

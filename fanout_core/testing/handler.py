@@ -24,6 +24,7 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import current_scope
 from fanout_core.store.claims import ON_FINISH, ClaimedTask
 from fanout_core.testing.session import LimitUse, LocalContext, LocalSession, LogLine
+from fanout_core.testing.steps import LocalSteps
 from fanout_core.testing.subtasks import LocalTask, LocalTasks
 
 __all__ = ["ItemRun", "LimitUse", "LogLine", "call_handler"]
@@ -79,7 +80,7 @@ class ItemRun:
         catalog = job.definition.catalog
         model, schema = catalog.params_models.get(job.name), catalog.jobs[job.name].params_schema
         self._params = typed.encode_params(params, model, schema, remote=remote)
-        self._keyed: dict[str, dict[str, str]] = {}  # By name, the values of each key.
+        self._steps = LocalSteps(self)
         self._remote = remote
 
     def call(self) -> Any:
@@ -91,28 +92,24 @@ class ItemRun:
     async def acall(self) -> Any:
         """`call` for async tests, on their own event loop. A sync handler runs on a thread."""
         for run in self._runs():
-            raised = True
             try:
-                with _unless_parked():
+                with _ending(run):
                     value = await asyncio.to_thread(self._handle, run)
                     self._keep(run, await value if inspect.iscoroutine(value) else value)
-                    raised = False
             finally:
-                if steps := run.scope.close(raised):
-                    await asyncio.wrap_future(steps)
+                if run.steps_ended:
+                    await asyncio.wrap_future(run.steps_ended)
                 run.scope.abandon()
         return self.result
 
     def _call(self, run: Run) -> None:
         current_scope.set(run.scope)
-        raised = True
         try:
-            with _unless_parked():
+            with _ending(run):
                 self._keep(run, run.call(self._handle, run))
-                raised = False
         finally:
-            if steps := run.scope.close(raised):
-                steps.result()
+            if run.steps_ended:
+                run.steps_ended.result()
             run.scope.abandon()
 
     def _runs(self) -> Iterator[Run]:
@@ -120,24 +117,10 @@ class ItemRun:
         self.result, self.logs, self.limits = None, [], []
         job = replace(self.job.definition, tasks=LocalTasks(self))
         task = ClaimedTask(1, self._params, self._remote, self.idempotency_key, True, 1, 0, depth=self._depth)
+        actor, first = f"{job.name}.child", ON_FINISH if self._finish else 0
         for _ in range(_MOST_RUNS):
             claim, *claim.followers = (
-                Claim(
-                    [
-                        "",
-                        place,
-                        job.queue,
-                        f"{job.name}.child",
-                        1,
-                        ON_FINISH if self._finish else place,
-                        self.attempt,
-                        0,
-                        0,
-                        key,
-                        None,
-                    ],
-                    task,
-                )
+                Claim(["", place, job.queue, actor, 1, first + place, self.attempt, 0, 0, key, None, None, None], task)
                 for place, (key, _) in enumerate(self._items)
             )
             yield (run := Run(job, job.policy, LocalSession(self), claim, task))
@@ -173,14 +156,18 @@ def _result_or_error(value: object) -> Any:
 
 
 @contextmanager
-def _unless_parked() -> Iterator[None]:
+def _ending(run: Run) -> Iterator[None]:
+    """End the run as a worker does, and raise its error, unless it only sleeps or waits for a subtask."""
     try:
         yield
-    except Parked:
-        pass
-    except BaseExceptionGroup as group:
-        if group.split(Parked)[1] is not None:
-            raise
+    except BaseException as raised:
+        error = run.close(raised)
+    else:
+        error = run.close(None)
+    if isinstance(error, BaseExceptionGroup) and error.split(Parked)[1] is None:
+        return
+    if error is not None and not isinstance(error, Parked):
+        raise error
 
 
 def call_handler(job: Job[Any], item: Any = None, **options: Any) -> ItemRun:

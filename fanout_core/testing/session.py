@@ -1,9 +1,8 @@
 """What stands in for a worker's session in a test: it keeps on the ItemRun what would go to the database."""
 
 import asyncio
-import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,10 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from fanout_core.api import Context
 from fanout_core.model import money
-from fanout_core.model.encoding import encode_result
 from fanout_core.runtime.broker.event_loop import start_loop
 from fanout_core.runtime.broker.session import Session
-from fanout_core.runtime.broker.step_client import StepClient
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.limits.client import LimitClient
 from fanout_core.runtime.limits.news import Failure
@@ -23,7 +20,6 @@ from fanout_core.runtime.limits.permit import Permit, cost_too_high
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
 from fanout_core.runtime.shared_state import Host, SharedState
-from fanout_core.store.steps import KEY_MARK, Found
 from fanout_core.telemetry.tally import Tally
 
 if TYPE_CHECKING:
@@ -50,7 +46,7 @@ class LimitUse:
 
 
 class LocalContext(Context):
-    """A test may set these two at any time."""
+    """A test may set its key, its steps and `cancelled` at any time."""
 
     def __init__(self, run: Run, item: "ItemRun") -> None:
         super().__init__(run)
@@ -64,13 +60,21 @@ class LocalContext(Context):
     def cancelled(self) -> bool:
         return self._item.cancelled
 
+    def step(self, name: str, fn: Callable[[], Any], *, key: Any = None, **options: Any) -> Any:
+        self._item._steps.expect(name, key)
+        return super().step(name, fn, key=key, **options)
+
+    async def astep(self, name: str, fn: Callable[[], Any], *, key: Any = None, **options: Any) -> Any:
+        self._item._steps.expect(name, key)
+        return await super().astep(name, fn, key=key, **options)
+
 
 class LocalSession(Session):
     def __init__(self, item: "ItemRun") -> None:
         self._item = item
         self.host = Host(0, 0, SharedState(), Tally())
         self.loop = _shared_loop()
-        self.steps = _Steps(item)
+        self.steps = item._steps
         self._reported: dict[int, money.Amounts] = {}
         self.limits = _Limits(item)
 
@@ -88,32 +92,6 @@ class LocalSession(Session):
     def now(self) -> datetime:
         """It moves only as the item sleeps."""
         return self._item._now
-
-
-class _Steps(StepClient):
-    def __init__(self, item: "ItemRun") -> None:
-        self._item = item
-
-    def load(self, claim: Claim, name: str, cache: float | None) -> Future[Found]:
-        item, plain = self._item, name.partition(KEY_MARK)[0]
-        if plain not in item.steps:
-            item._keyed.pop(plain, None)
-        elif plain == name or plain not in item._keyed:
-            return _done(Found(encode_result(item.steps[plain], f"the step {plain!r}")))
-        elif name in item._keyed[plain]:
-            return _done(Found(item._keyed[plain][name]))
-        return _done(Found(item.cache.get((item.job.name, name)) if cache else None, cached=True))
-
-    def save(self, claim: Claim, name: str, value: str, cache: float | None, copy: bool = False) -> Future[str | None]:
-        item, plain = self._item, name.partition(KEY_MARK)[0]
-        if plain == name:
-            item.steps.setdefault(name, json.loads(value))
-        else:
-            item.steps[plain] = json.loads(value)
-            item._keyed.setdefault(plain, {})[name] = value
-        if cache:
-            item.cache[item.job.name, name] = value
-        return _done(value)
 
 
 class _Limits(LimitClient):
@@ -150,9 +128,3 @@ class _Limits(LimitClient):
 def _shared_loop() -> asyncio.AbstractEventLoop:
     """One for all calls, as in a worker, so that a client which a module keeps goes on working."""
     return start_loop(ScopedThreads()).loop
-
-
-def _done(value: object) -> Future[Any]:
-    future: Future[Any] = Future()
-    future.set_result(value)
-    return future

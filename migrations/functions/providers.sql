@@ -20,7 +20,7 @@ BEGIN
         granted_at = p.granted_at, last_cost = p.last_cost, spent = p.spent, shut_until = p.shut_until,
         last_rate = p.last_rate, credit = p.credit, saved = p.saved, grants = p.grants, answered = p.answered,
         failed_grants = p.failed_grants, failed_items = p.failed_items, unanswered = p.unanswered, outage_grant = p.outage_grant,
-        outage_since = p.outage_since, outage_error = p.outage_error, patient_until = p.patient_until,
+        outage_since = p.outage_since, outage_error = p.outage_error, outage_item = p.outage_item, patient_until = p.patient_until,
         probe_at = p.probe_at, probe_gap = p.probe_gap, found_rate = p.found_rate, slowed_grant = p.slowed_grant,
         slowed_at = p.slowed_at, raised_at = p.raised_at, accepted = p.accepted, counted_from = p.counted_from,
         refused = p.refused, refused_cost = p.refused_cost, refused_at = p.refused_at, refusals = p.refusals
@@ -63,6 +63,7 @@ BEGIN
     p.outage_grant := NULL;
     p.outage_since := NULL;
     p.outage_error := NULL;
+    p.outage_item := NULL;
     p.patient_until := NULL;
     p.probe_at := NULL;
     p.probe_gap := NULL;
@@ -106,6 +107,7 @@ BEGIN
         RETURN p;
     END IF;
     p.outage_error := p_news ->> 'error';
+    p.outage_item := p_news -> 'failed' -> -1 ->> 1;
     p.probe_at := moment + fanout.seconds(greatest(p.probe_gap, (p_news -> 'retry_after')::float8));
     RETURN p;
 END $$;
@@ -273,4 +275,16 @@ BEGIN
     UPDATE fanout.allowance SET forgotten_spent = forgotten_spent + (SELECT sum(spent) FROM forgotten)
     WHERE kind = 'limit' AND name = p_name AND cardinality(keys) > 0;
     RETURN cardinality(keys);
+END $$;
+
+-- An error may quote an item's data, so it goes when its task is deleted. Takes the limits' locks itself.
+CREATE OR REPLACE FUNCTION fanout.forget_errors_of(p_task bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    keys text[] := ARRAY(
+        SELECT limit_name FROM fanout.pace WHERE outage_item BETWEEN fanout.message_id(p_task, 0) AND fanout.message_id(p_task, -1));
+BEGIN
+    PERFORM fanout.lock_limit(name) FROM (SELECT split_part(key, '/', 1) FROM unnest(keys) key ORDER BY hashtext(split_part(key, '/', 1))) l(name);
+    UPDATE fanout.pace SET outage_error = 'its task has been deleted', outage_item = NULL
+    WHERE limit_name = ANY (keys) AND outage_item BETWEEN fanout.message_id(p_task, 0) AND fanout.message_id(p_task, -1);
 END $$;

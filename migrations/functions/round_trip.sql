@@ -14,9 +14,11 @@ BEGIN
     SELECT
         (SELECT json_agg(json_build_array(
             q.message_id, q.token, q.queue_name, q.actor_name, q.task_id, q.position, q.attempt, q.deferrals,
-            q.waited, i.key, coalesce(i.data, to_json(q.message::text)), q.leader))
+            q.waited, i.key, coalesce(i.data, to_json(q.message::text)), q.leader,
+            CASE WHEN i.version > 0 OR i.refreshed IS NOT NULL THEN json_build_array(i.version, coalesce(i.refreshed, '{}')) END))
         FROM mine q LEFT JOIN LATERAL (
-            SELECT key, data FROM fanout.item WHERE task_id = q.task_id AND position = q.position AND state = 'pending' LIMIT 1
+            SELECT key, data, version, refreshed FROM fanout.item
+            WHERE task_id = q.task_id AND position = q.position AND state = 'pending' LIMIT 1
         ) i ON true),
         (SELECT json_agg(json_build_array(
             t.id, t.params::text, t.remote, t.salt, t.frozen, t.listed, t.total - t.next_position,

@@ -1,6 +1,6 @@
 -- A step with a key is stored under its name, chr(31) and the key's digest of 64 characters.
 
--- Store a set of steps, and cache each for p_cache seconds if that is not null.
+-- Store a set of steps. Each is meant for the cache, for p_cache seconds, if that is not null: see fanout.share_steps.
 -- The first value for a name stays. Returns a row for each claim that stands, which says whether
 -- its steps were stored. They were not if its message is locked: waiting for it could deadlock with a settle.
 CREATE OR REPLACE FUNCTION fanout.save_steps(p_ids uuid[], p_tokens bigint[], p_names text[], p_values text[], p_cache float8[])
@@ -14,17 +14,9 @@ BEGIN
             SELECT q.task_id, q.position, q.token FROM fanout.queue q
             WHERE q.message_id = s.id AND q.token = s.token FOR SHARE SKIP LOCKED) m
     ), saved AS (
-        INSERT INTO fanout.step (task_id, position, name, value)
-        SELECT task_id, position, name, value::json FROM locked ON CONFLICT DO NOTHING
-    ), cached AS (
-        -- In order, since two processes may write the same keys.
-        INSERT INTO fanout.cache
-        SELECT DISTINCT ON (1, 2, 3, 4) t.job, left(l.name, -65), coalesce(t.group_name, ''), right(l.name, 64), l.value::json,
-            clock_timestamp(), clock_timestamp() + fanout.seconds(l.cache)
-        FROM locked l, LATERAL (SELECT job, group_name FROM fanout.task WHERE id = l.task_id LIMIT 1) t
-        WHERE l.cache IS NOT NULL ORDER BY 1, 2, 3, 4
-        ON CONFLICT (job, step, group_name, digest) DO UPDATE SET
-            value = excluded.value, stored_at = excluded.stored_at, expires_at = excluded.expires_at
+        INSERT INTO fanout.step (task_id, position, name, value, cached_at, cache)
+        SELECT task_id, position, name, value::json, CASE WHEN cache IS NOT NULL THEN clock_timestamp() END, cache FROM locked
+        ON CONFLICT DO NOTHING
     )
     -- A message may come free between two of its steps, so it counts only if all of them were stored.
     SELECT token, sum(n) = 0 FROM (
@@ -34,9 +26,40 @@ BEGIN
     GROUP BY token;
 END $$;
 
+-- As a run ends, put its item's steps in the cache or, if p_shared is false, take them out. A value that its own item
+-- could not use would fail every other item too.
+CREATE OR REPLACE FUNCTION fanout.share_steps(p_ids uuid[], p_tokens bigint[], p_shared boolean[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH meant AS MATERIALIZED (
+        SELECT t.job, left(s.name, -65) AS step, coalesce(t.group_name, '') AS group_name, right(s.name, 64) AS digest, s.value,
+            s.cached_at, s.cached_at + fanout.seconds(s.cache) AS expires_at, s.task_id, r.shared
+        FROM unnest(p_ids, p_tokens, p_shared) r(id, token, shared),
+            LATERAL (SELECT task_id, position FROM fanout.queue WHERE message_id = r.id AND token = r.token LIMIT 1) m,
+            LATERAL (SELECT job, group_name FROM fanout.task WHERE id = m.task_id LIMIT 1) t,
+            LATERAL (SELECT * FROM fanout.step WHERE task_id = m.task_id AND position = m.position AND cache IS NOT NULL OFFSET 0) s
+    ), withdrawn AS (
+        DELETE FROM fanout.cache WHERE ctid = ANY (ARRAY(
+            SELECT address FROM meant m, LATERAL (
+                SELECT ctid AS address FROM fanout.cache c
+                WHERE (c.job, c.step, c.group_name, c.digest, c.stored_at) = (m.job, m.step, m.group_name, m.digest, m.cached_at)
+                FOR UPDATE SKIP LOCKED) own
+            WHERE NOT m.shared))
+    )
+    -- In order, since two processes may write the same keys.
+    INSERT INTO fanout.cache AS c (job, step, group_name, digest, value, stored_at, expires_at, task_id)
+    SELECT DISTINCT ON (1, 2, 3, 4) job, step, group_name, digest, value, cached_at, expires_at, task_id
+    FROM meant WHERE shared ORDER BY 1, 2, 3, 4, cached_at DESC
+    ON CONFLICT (job, step, group_name, digest) DO UPDATE SET
+        value = excluded.value, stored_at = excluded.stored_at, expires_at = excluded.expires_at, task_id = excluded.task_id
+    WHERE c.stored_at < excluded.stored_at;
+END $$;
+
 -- For each step, in order: the item's own value or, failing that, one that was cached within the last p_cache seconds.
-CREATE OR REPLACE FUNCTION fanout.load_steps(p_tasks bigint[], p_positions integer[], p_names text[], p_cache float8[])
-RETURNS TABLE (stored text, cached boolean)
+-- With p_others, also the item's other steps by name, so that a run replays them all from one read. Past the first 4 MiB
+-- of those, a name has no value.
+CREATE OR REPLACE FUNCTION fanout.load_steps(p_tasks bigint[], p_positions integer[], p_names text[], p_cache float8[], p_others boolean[])
+RETURNS TABLE (stored text, cached boolean, others json)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
@@ -47,8 +70,12 @@ BEGIN
         WHERE (c.job, c.step, c.group_name, c.digest) = (t.job, left(w.name, -65), coalesce(t.group_name, ''), right(w.name, 64))
             AND w.cache IS NOT NULL AND c.expires_at > moment AND c.stored_at > moment - fanout.seconds(w.cache)
             AND (SELECT left(w.name, -65) = ANY (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE)),
-        own.value IS NULL
-    FROM unnest(p_tasks, p_positions, p_names, p_cache) WITH ORDINALITY w(task, at, name, cache, n)
+        own.value IS NULL,
+        CASE WHEN w.others THEN (
+            SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 AND name <> w.name THEN value::text END), '{}') FROM (
+                SELECT s.name, s.value, sum(CASE WHEN s.name = w.name THEN 0 ELSE octet_length(s.value::text) END) OVER (ORDER BY s.name) AS bytes
+                FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at) sized) END
+    FROM unnest(p_tasks, p_positions, p_names, p_cache, p_others) WITH ORDINALITY w(task, at, name, cache, others, n)
         LEFT JOIN LATERAL (SELECT value FROM fanout.step s WHERE (s.task_id, s.position, s.name) = (w.task, w.at, w.name) LIMIT 1) own ON true
         LEFT JOIN LATERAL (SELECT job, group_name, refresh FROM fanout.task WHERE id = w.task LIMIT 1) t ON true
     ORDER BY w.n;

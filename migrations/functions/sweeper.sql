@@ -142,6 +142,10 @@ BEGIN
     IF FOUND THEN
         RETURN true;
     END IF;
+    DELETE FROM fanout.cache WHERE ctid = ANY (ARRAY(SELECT ctid FROM fanout.cache WHERE task_id = d.task_id LIMIT 1000 FOR UPDATE SKIP LOCKED));
+    IF EXISTS (SELECT FROM fanout.cache WHERE task_id = d.task_id) THEN
+        RETURN true;
+    END IF;
     -- Fewer than other batches, since a result can be megabytes.
     kept := greatest(d.remaining - 1000, 0);
     DELETE FROM fanout.item WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
@@ -159,6 +163,7 @@ BEGIN
         DELETE FROM fanout.failed_run WHERE task_id = d.task_id;
         DELETE FROM fanout.event WHERE task_id = d.task_id;
         DELETE FROM fanout.discarded WHERE task_id = d.task_id;
+        PERFORM fanout.forget_errors_of(d.task_id);
     END IF;
     RETURN true;
 END $$;

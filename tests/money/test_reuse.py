@@ -95,18 +95,15 @@ def test_a_replay_outlives_the_cache_and_the_sweeper_drops_what_has_expired(app,
     assert results == [1, 1, 2]
 
 
-def test_a_key_makes_a_new_step_and_a_name_used_twice_without_one_warns(app, start):
+def test_a_key_makes_a_new_step(app, start):
     @app.job("parts")
     def parts(item, ctx):
-        keyed = [ctx.step("part", lambda n=n: n, key=n % 2) for n in range(4)]
-        return keyed + [ctx.step("page", lambda n=n: n) for n in range(3)]
+        return [ctx.step("part", lambda n=n: n, key=n % 2) for n in range(4)]
 
     start()
     task = parts.submit([1])
-    [warning] = [event.data for event in task.events() if event.kind == "log"]
-    assert (warning["level"], warning["fields"]) == ("warning", {"step": "page"})
-    with pytest.warns(UserWarning, match="'page' is used twice"):
-        assert next(task.items()).result == call_handler(parts).result == [0, 1, 0, 1, 0, 0, 0]
+    task.wait(60)
+    assert next(task.items()).result == call_handler(parts).result == [0, 1, 0, 1]
 
 
 def test_the_test_helpers_spend_key_cache_and_type():

@@ -141,3 +141,9 @@ def shared_server():
 
 def _database_name(url_or_name):
     return parse_dsn(url_or_name)["dbname"] if "://" in url_or_name else url_or_name
+
+
+def tables_with(url, text):
+    """The names of Fanout's tables that hold this text anywhere."""
+    names = [name for (name,) in query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'fanout'")]
+    return {name for name in names if query(url, f"SELECT 1 FROM fanout.{name} t WHERE strpos(t::text, '{text}') > 0")}

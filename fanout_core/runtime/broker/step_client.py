@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import structlog
 
@@ -15,13 +15,12 @@ from fanout_core.store import progress, steps
 from fanout_core.store.database import Database, reconnect_delay
 from fanout_core.store.steps import Found
 
+T = TypeVar("T")
+
 _BATCH = 500
 _BATCH_BYTES = 4 * 1024 * 1024
-_READ_BATCH = 50  # Each value may be 4 MiB.
+_READ_BATCH = 50  # Each may bring 8 MiB.
 _GATHER = 0.005  # Seconds that the runs which a statement has served get to come back for the next.
-
-_NO_VALUE: Future[Found] = Future()
-_NO_VALUE.set_result(Found(None))
 
 log = structlog.get_logger(__name__)
 
@@ -39,19 +38,45 @@ class _Request(NamedTuple):
         return self.copy and self.claim.ended_at > 0
 
 
+class _Sharing(NamedTuple):
+    claim: Claim
+    shared: bool
+    answer: Future[None]
+
+
+def known(value: T) -> Future[T]:
+    """A future that has its value already."""
+    answer: Future[T] = Future()
+    answer.set_result(value)
+    return answer
+
+
+def _pending() -> Future[Any]:
+    answer: Future[Any] = Future()
+    answer.set_running_or_notify_cancel()  # So that asyncio cannot cancel it.
+    return answer
+
+
+_NO_VALUE = known(Found(None))
+
+
 class StepClient:
     """Values are JSON text. A request is repeated until the database takes it, whatever is wrong there."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._inbox: Mailbox[_Request | None] = Mailbox()
+        self._inbox: Mailbox[_Request | _Sharing | None] = Mailbox()
         self._reads: list[_Request] = []
         self._writes: list[_Request] = []
+        self._sharings: list[_Sharing] = []
         self._closing = False
 
     def load(self, claim: Claim, name: str, cache: float | None) -> Future[Found]:
         """The future gives the item's own value or, with `cache`, one that was cached within that many seconds."""
-        if cache or name in claim.steps_stored or (claim.task and claim.position in claim.task.with_steps):
+        earlier = claim.earlier_steps
+        if earlier and (value := earlier.get(name)) is not None:
+            return known(Found(value))
+        if cache or earlier is None or name in earlier or name in claim.steps_stored:
             return self._ask(claim, name, None, cache)
         return _NO_VALUE
 
@@ -63,6 +88,11 @@ class StepClient:
         claim.steps_stored.add(name)
         return self._ask(claim, name, value, cache, copy)
 
+    def share(self, claim: Claim, shared: bool) -> Future[None]:
+        """Put those of the item's steps that have `cache` in the cache, or take them out."""
+        self._inbox.put(sharing := _Sharing(claim, shared, _pending()))
+        return sharing.answer
+
     def close(self) -> None:
         self._closing = True
         self._inbox.put(None)
@@ -73,8 +103,9 @@ class StepClient:
             try:
                 with progress.attempt():
                     coming = self._write() + self._read()
+                    self._share()
                 failures = 0
-                if not (self._reads or self._writes):
+                if not self._has_requests():
                     self._inbox.gather(coming, _GATHER)
             except Exception as error:
                 if not failures:
@@ -83,28 +114,45 @@ class StepClient:
                 time.sleep(reconnect_delay(failures))
 
     def _ask(self, claim: Claim, name: str, value: str | None, cache: float | None, copy: bool = False) -> Future[Any]:
-        answer: Future[Any] = Future()
-        answer.set_running_or_notify_cancel()  # So that asyncio cannot cancel it.
-        self._inbox.put(_Request(claim, name, value, cache, answer, copy))
-        return answer
+        self._inbox.put(request := _Request(claim, name, value, cache, _pending(), copy))
+        return request.answer
+
+    def _has_requests(self) -> bool:
+        return bool(self._reads or self._writes or self._sharings)
 
     def _collect(self) -> bool:
         """Wait for requests. Returns false once it is closed and has none."""
-        while self._inbox or not (self._reads or self._writes or self._closing):
+        while self._inbox or not (self._has_requests() or self._closing):
             with suppress(Empty):
-                if request := self._inbox.get(timeout=60):
+                request = self._inbox.get(timeout=60)
+                if isinstance(request, _Sharing):
+                    self._sharings.append(request)
+                elif request:
                     (self._reads if request.value is None else self._writes).append(request)
-        return bool(self._reads or self._writes)
+        return self._has_requests()
 
     def _read(self) -> int:
         """Returns how many requests its answers should soon bring. A cached value brings its copy as well."""
         if not (batch := self._reads[:_READ_BATCH]):
             return 0
-        values = steps.load(self._db, [(r.claim.task_id, r.claim.position, r.name, r.cache) for r in batch])
+        first = {r.claim.token: r for r in batch if r.claim.earlier_steps is None}
+        values = steps.load(
+            self._db,
+            [(r.claim.task_id, r.claim.position, r.name, r.cache, first.get(r.claim.token) is r) for r in batch],
+        )
         del self._reads[: len(batch)]
         for request, value in zip(batch, values, strict=True):
+            if value.others is not None:
+                request.claim.earlier_steps = value.others
             request.answer.set_result(value)
         return len(batch) + sum(value.cached and value.value is not None for value in values)
+
+    def _share(self) -> None:
+        if batch := self._sharings[:_READ_BATCH]:
+            steps.share(self._db, [(each.claim.message_id, each.claim.token, each.shared) for each in batch])
+            del self._sharings[: len(batch)]
+            for each in batch:
+                each.answer.set_result(None)
 
     def _write(self) -> int:
         """Returns how many requests its answers should soon bring."""

@@ -271,7 +271,7 @@ class LimitClient:
         for permit, line in self._waiting.items():
             claim = permit.claim
             # A drain lets a run through a limit that is free: handing it back would waste what it has done.
-            if claim.cancelled or claim.must_not_call or (draining and (line.blocked or self._failures)):
+            if claim.must_stop(draining and bool(line.blocked or self._failures)):
                 permit.resolve(None)
             elif line.blocked and claim.token not in tokens:
                 tokens.add(claim.token)

@@ -52,9 +52,16 @@ class Context:
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID that is the same on every run of this item, and on no other item's. A batch's is that of its items."""
-        positions = ",".join(str(claim.position) for claim in self._run.claim.batch)
-        return str(uuid.uuid5(uuid.UUID(self._run.task.salt), positions))
+        """A UUID that is the same on every run of this item, and on no other item's. A batch's is that of its items.
+
+        It is new when the item's data is replaced and, inside a step's function, each time that the step is refreshed.
+        """
+        claim = self._run.claim
+        name = ",".join(f"{each.position}v{each.version}".removesuffix("v0") for each in claim.batch)
+        for call in self._run.scope.enclosing():
+            if times := claim.refreshed.get(call.name):
+                name += f"/{call.name}/{times}"
+        return str(uuid.uuid5(uuid.UUID(self._run.task.salt), name))
 
     @property
     def cancelled(self) -> bool:
@@ -109,7 +116,8 @@ class Context:
     ) -> Any:
         """Store `fn`'s value, of up to 4 MiB as JSON. A later run of this item gets it without calling `fn`.
 
-        A step is found by its name and `key`. With `cache`, in seconds, the job's tasks in the same group share it.
+        A step is found by its name and `key`, and a run may use a name with no key only once. With `cache`, in seconds,
+        the job's tasks in the same group share the value, unless its own item fails on it.
         Every run gets the value as JSON gives it back or, with `returns`, rebuilt as that type.
         """
         return Step(self._run, name, key, cache, returns).take(fn)

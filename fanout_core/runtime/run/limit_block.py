@@ -97,7 +97,7 @@ class LimitBlock:
 
     def _request(self) -> tuple[Call, Permit]:
         raise_if_late()
-        if self._run.claim.must_not_call:
+        if self._run.claim.must_stop(draining=False):
             raise Interrupted
         scope, permit = self._run.scope, Permit(self._run.claim, self._costs)
         if enclosing := scope.enclosing():
@@ -149,6 +149,8 @@ class LimitBlock:
         permit.used = not isinstance(error, asyncio.CancelledError | Interrupted)
         if error is None:
             permit.answered = True
+            if not call.has_steps:
+                self._run.note_paid()
         else:
             self._report(permit, error)
         return call

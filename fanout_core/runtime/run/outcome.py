@@ -34,6 +34,9 @@ log = structlog.get_logger(__name__)
 class Notes:
     """What a run's limits, sleeps and subtasks have seen that bears on its outcome."""
 
+    replayed: str | None = None  # The latest of its steps whose value was stored or cached already.
+    misuse: Misuse | None = None  # What fails it, even if the handler has caught that.
+    spent_outside_steps = False
     probed = False  # One of its calls probed an outage, and failed.
     parked: tuple[str | None, float] | None = None  # The subtask that it waits for, if any, and the delay.
     pausing: Mapping[int | None, str] = {}  # The limit whose `pause_on` has each status.
@@ -87,6 +90,8 @@ def record_error(
             claim.conclude(Outcome.SPLIT)
             log.warning("batch_split", error=text, size=len(claim.followers) + 1)
         elif for_good:
+            if notes.replayed and trace and grading.may_be_bad_value(error):
+                text += f" (the step {notes.replayed!r} was replayed; if its value is bad, retry with it in `refresh`)"
             _fail(claim, subject, text, trace)
         else:
             delay = delay if grade.retry_after is None else grade.retry_after

@@ -11,7 +11,7 @@ from fanout_core.model.errors import InvalidInput, Misuse, Parked
 from fanout_core.model.parsing import MAX_SECONDS, check_seconds
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
-from fanout_core.runtime.run.steps import Step, stored_name, warn_if_repeated
+from fanout_core.runtime.run.steps import Step, stored_name, used_twice
 
 if TYPE_CHECKING:
     from fanout_core.api.task import Task
@@ -42,10 +42,9 @@ class Sleep:
             self._seconds = check_seconds(seconds, "a sleep's seconds")
         except InvalidInput as error:
             raise Misuse(str(error), "seconds") from None
-        stored_name(name, None)
-        self._run = run
-        number = run.uses["sleep", name] = run.uses.get(("sleep", name), 0) + 1
-        self._step = Step(run, name, ["ctx.sleep", number], None, None)
+        self._run, sleeps = run, stored_name(name, "ctx.sleep")
+        number = run.uses[sleeps] = run.uses.get(sleeps, 0) + 1
+        self._step = Step(run, name, ["ctx.sleep", number], None, None, for_sleep=True)
 
     def take(self) -> None:
         self._park_until(self._step.take(self._end))
@@ -75,7 +74,8 @@ class Map:
             raise Misuse(
                 f"subtasks nest at most {MAX_DEPTH} deep, and {name!r} passes that; does a job map itself for ever?"
             )
-        warn_if_repeated(run, name, "subtask", "give each its own name")
+        if run.uses.setdefault(self._step, self) is not self:
+            raise used_twice(run, f"the map {name!r}", "give each its own name")
         self._run = run
         self._arguments = (job, items, params)
         # As for a step, a run that has raised waits for it, so that subtasks which begin together all exist.
@@ -97,6 +97,9 @@ class Map:
                 return (subtask := int(loads(stored))), run.job.tasks.ended(run, subtask)
             run.claim.steps_stored.add(self._step)
             return run.job.tasks.submit(run, self._step, *self._arguments), None
+        except Exception:
+            del run.uses[self._step]  # It may be tried again.
+            raise
         finally:
             run.scope.timeout.pause(-1)
             run.scope.end(self._call)
@@ -116,7 +119,7 @@ def _check_place(run: Run, what: str) -> None:
 
 
 def _park(run: Run, subtask: str | None, delay: float) -> NoReturn:
-    if None in run.claim.unsaved and not run.notes.parked:
+    if run.notes.spent_outside_steps and not run.notes.parked:
         text = "this run has spent outside a step, and will again when it starts from the top; move that into a step"
         run.session.log(run.claim, text, {}, "warning")
     run.notes.parked = run.notes.parked or (subtask, delay)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from fanout_core.model import typed
+from fanout_core.model import grading, typed
 from fanout_core.model.errors import Parked
 from fanout_core.model.states import Outcome
 from fanout_core.model.values import Params
@@ -16,7 +16,7 @@ from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run import outcome
 from fanout_core.runtime.run.definition import Definition
-from fanout_core.runtime.run.scope import Scope, current_scope
+from fanout_core.runtime.run.scope import Call, Scope, current_scope
 from fanout_core.store.claims import ClaimedTask
 from fanout_core.telemetry.traces import NO_SPAN, Span
 
@@ -26,7 +26,8 @@ _parse = json.JSONDecoder().raw_decode  # Stored params have no space around the
 
 
 class Run:
-    _steps_ended: Future[None] | None = None  # Set if the handler ended with steps that are worth waiting for.
+    steps_ended: Future[None] | None = None  # Set if the handler ended with steps that are worth waiting for.
+    caches = False  # Its item has steps of its own that are meant for the cache.
 
     def __init__(self, job: Definition, policy: Policy, session: Session, claim: Claim, task: ClaimedTask) -> None:
         self.job = job
@@ -36,7 +37,7 @@ class Run:
         self.task = task
         self.scope = Scope(policy.timeout, session.host.shared, claim.entry, session.limits)
         self.notes = outcome.Notes()
-        self.uses: dict[tuple[str, str], int] = {}  # How often it has reached each step, sleep or subtask, by name.
+        self.uses: dict[str, Any] = {}  # By stored name: its latest step or map with no key, and its count of sleeps.
         self.copies: list[Future[Any]] = []  # Of cached values, into the item's own steps.
 
     def execute(self, body: Callable[["Run"], str | None]) -> None:
@@ -50,8 +51,8 @@ class Run:
                 self._conclude(result, None)
             finally:
                 # The outcome is now fixed. Nothing that the handler left under way can change it.
-                if self._steps_ended:
-                    self._steps_ended.result()
+                if self.steps_ended:
+                    self.steps_ended.result()
                 self.scope.abandon()
 
     async def execute_async(self, body: Callable[["Run"], Awaitable[str | None]]) -> None:
@@ -61,8 +62,8 @@ class Run:
             try:
                 self._conclude(*await asyncio.create_task(self._guarded(body(self))))
             finally:
-                if self._steps_ended:
-                    await asyncio.wrap_future(self._steps_ended)
+                if self.steps_ended:
+                    await asyncio.wrap_future(self.steps_ended)
                 self.scope.abandon()
 
     def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
@@ -84,6 +85,13 @@ class Run:
         result: T = value
         return result
 
+    def note_paid(self) -> Call | None:
+        """Note a payment that a later run would make again, until the step around it is stored. Returns that step."""
+        with self.scope.timeout.lock:
+            step = next((call for call in self.scope.enclosing()[::-1] if call.kind == "step"), None)
+            self.claim.unsaved |= {step}
+            return step
+
     def _begin(self) -> Span:
         span = self.session.tracer.run(self.claim) if self.session.tracer else NO_SPAN
         current_scope.set(self.scope)
@@ -96,13 +104,21 @@ class Run:
         except BaseException as error:  # SystemExit too, which would stop the loop for every other item.
             return None, error
 
-    def _conclude(self, result: str | None, error: BaseException | None) -> None:
-        """Keep the handler's own outcome."""
+    def close(self, error: BaseException | None) -> BaseException | None:
+        """The handler has returned, or raised this. Returns the error that the run ends with, if any."""
+        # If the handler caught one of these, its result was made without a value that it asked for.
+        error = self.notes.misuse or error or (Parked() if self.notes.parked else None)
         for copy in self.copies if error is not None else ():  # Only a later run needs them.
             self.scope.wait_for_storing(copy)
-        self._steps_ended = self.scope.close(raised=error is not None)
-        if error is None and self.notes.parked:
-            error = Parked()  # The handler caught it, so its result was made without what it waits for.
+        if self.caches:
+            shared = error is None or not grading.may_be_bad_value(error)
+            self.scope.wait_for_storing(self.scope.timeout.stand_still(self.session.steps.share(self.claim, shared)))
+        self.steps_ended = self.scope.close(error)
+        self.uses.clear()  # Or the run would wait for the garbage collector.
+        return error
+
+    def _conclude(self, result: str | None, error: BaseException | None) -> None:
+        error = self.close(error)
         if error is not None:
             expired, shared = self.scope.timeout.expired, bool(self.claim.followers)
             outcome.record_error(self.claim, self.policy, self.job.permanent, error, expired, self.notes, shared)

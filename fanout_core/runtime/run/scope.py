@@ -32,7 +32,10 @@ class Call:
     """`runner` is what makes it: a task on the shared loop, a call on a pool thread, or any other thread."""
 
     own_permit: Permit | None = None  # A block's, until the code leaves the block.
+    has_steps = False  # A step has begun inside it.
+    name = ""  # A step's.
     storing = False  # A step that has its value.
+    given_up = False  # A step whose caller was cancelled, and that goes on alone.
 
     def __init__(self, kind: Kind, permits: set[Permit]) -> None:
         self.kind = kind
@@ -55,6 +58,7 @@ class Scope:
     closed = False  # The handler has ended, so no step or wait begins.
     ended = False  # The item has its outcome.
     _raised = False
+    _lost_patience = False
     _stood = False
     _finished: Future[None] | None = None
 
@@ -76,11 +80,14 @@ class Scope:
         with self._lock:
             if self.closed and kind != "thread":
                 raise Interrupted
-            call = Call(kind, {permit for outer in self.enclosing() for permit in outer.permits})
+            enclosing = self.enclosing()
+            call = Call(kind, {permit for outer in enclosing for permit in outer.permits})
             self._calls.add(call)
             _count(self._users, call.permits, 1)
             if kind == "step":
                 self._steps.add(call)
+                for outer in enclosing:
+                    outer.has_steps = True
             return call
 
     def wait_for_storing(self, stored: Future[Any]) -> None:
@@ -109,6 +116,11 @@ class Scope:
             self._set_clock()
             return True
 
+    def is_waiting(self, runner: object) -> bool:
+        """Whether that task or thread waits for a limit."""
+        with self._lock:
+            return any(call.runner is runner for call in self._waiters)
+
     def give_up(self, call: Call, permits: Iterable[Permit]) -> None:
         with self._lock:
             given = call.permits.intersection(permits)
@@ -133,17 +145,19 @@ class Scope:
                 if not self._calls:
                     self.timeout.stop()
 
-    def close(self, raised: bool) -> Future[None] | None:
+    def close(self, error: BaseException | None) -> Future[None] | None:
         """The handler has ended. Returns what to wait for before `abandon`, if anything.
 
         A step that has its value is always stored. If the handler raised, the steps that are under way may finish too,
-        until the deadline, so that the next run does not pay for them again.
+        until the deadline, so that the next run does not pay for them again. That leaves out those which a timeout of
+        the handler's own has cancelled, since they may hang.
         """
         with self._lock:
             self.timeout.disarm()
-            self.closed, self._raised = True, raised
+            self.closed, self._raised = True, error is not None
             if not self._calls:
                 return None
+            self._lost_patience = _follows_own_timeout(error)
             finished: Future[None] = Future()
             self._finished = finished
             self._stop_waiting()
@@ -190,6 +204,8 @@ class Scope:
 
     def _can_finish(self, step: Call) -> bool:
         """A handler's own event loop may have stopped, and then only a thread can finish one of its steps."""
+        if step.given_up and self._lost_patience:
+            return False
         return not step.loop or step.loop.is_running() or any(call.kind == "thread" for call in self._calls)
 
     def _set_clock(self) -> None:
@@ -224,6 +240,14 @@ class ScopedThreads(ThreadPoolExecutor):
         if scope and call:
             future.add_done_callback(lambda _: scope.end(call))
         return future
+
+
+def _follows_own_timeout(error: BaseException | None) -> bool:
+    """Whether `asyncio.timeout` or `wait_for` raised this error, or the one that was being handled then."""
+    return any(
+        isinstance(each, TimeoutError) and isinstance(each.__context__, asyncio.CancelledError)
+        for each in (error, error and error.__context__)
+    )
 
 
 def _count(counts: dict[Permit, int], permits: Iterable[Permit], change: int) -> list[Permit]:

@@ -18,7 +18,6 @@ def spend(run: Run, given: Mapping[str, object]) -> None:
             raise Misuse(f"a task can spend under at most {money.MAX_NAMES} names; {', '.join(amounts)} passes that")
         for claim, share in zip(batch, money.shares(amounts, len(batch)), strict=True):
             claim.spent = money.add(claim.spent or {}, share)
-        steps = [call for call in run.scope.enclosing() if call.kind == "step"]
-        run.claim.unsaved |= {steps[-1] if steps else None}
+        run.notes.spent_outside_steps |= run.note_paid() is None
     for claim in batch:
         run.session.report_spending(claim)

@@ -4,8 +4,9 @@ import asyncio
 import contextvars
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -29,7 +30,11 @@ _threads = ScopedThreads("fanout-step")
 class Step:
     """One use of `ctx.step` or `ctx.astep`. It ends when its value is stored, even if nobody waits for that."""
 
-    def __init__(self, run: Run, name: str, key: object, cache: float | None, returns: object) -> None:
+    _raised = False
+
+    def __init__(
+        self, run: Run, name: str, key: object, cache: float | None, returns: object, for_sleep: bool = False
+    ) -> None:
         self._name, self._stored_as = name, stored_name(name, key)
         if run.job.batch and run.claim.counts_in_cap:
             raise Misuse(
@@ -44,37 +49,82 @@ class Step:
             raise Misuse(f"the step {name!r} has `cache`, so it needs a `key` that holds all its inputs", "cache")
         raise_if_late()
         self._run = run
+        self._for_sleep = for_sleep
         self._call: Call = run.scope.begin("step")
-        self._on_a_thread = False
+        self._call.name = name
+        self._alone: asyncio.Task[Any] | Future[Any] | None = None  # What finishes it, if its caller has left.
+        if key is None:
+            self._be_the_only_use()
         self._span = tracer.span(f"step {name}") if (tracer := run.session.tracer) else NO_SPAN
 
     def take(self, fn: Callable[[], Any]) -> Any:
-        self._call.enter()
-        try:
-            with self._span:
-                text = self._found(self._load().result())
-                if text is None:
-                    self._refuse_if_closed()
-                    text = self._store(self._run.scope.timeout.call(fn)).result()
-                return self._decoded(text)
-        finally:
-            self._call.leave()
-            self._end_unless_storing()
+        with self._taking():
+            text = self._found(self._load().result())
+            if text is None:
+                self._check_may_call()
+                text = self._store(self._run.scope.timeout.call(fn)).result()
+            return self._decoded(text)
 
     async def take_async(self, fn: Callable[[], Any]) -> Any:
+        with self._taking():
+            text = self._found(await _wait_for(self._load()))
+            if text is None:
+                self._check_may_call()
+                made = fn() if inspect.iscoroutinefunction(fn) else await self._call_on_a_thread(fn)
+                text = await (_wait_for(made) if isinstance(made, Future) else self._finish_on_the_loop(made))
+            return self._decoded(text)
+
+    @contextmanager
+    def _taking(self) -> Iterator[None]:
         self._call.enter()
         try:
             with self._span:
-                text = self._found(await _wait_for(self._load()))
-                if text is None:
-                    self._refuse_if_closed()
-                    made = fn() if inspect.iscoroutinefunction(fn) else await self._call_on_a_thread(fn)
-                    text = await _wait_for(made if isinstance(made, Future) else self._store(await made))
-                return self._decoded(text)
+                yield
+        except BaseException:
+            self._raised = True
+            raise
         finally:
             self._call.leave()
-            if not self._on_a_thread:
+            if self._alone:
+                self._call.given_up = True
+                self._alone.add_done_callback(lambda _: self._end_unless_storing())
+            else:
                 self._end_unless_storing()
+
+    def _be_the_only_use(self) -> None:
+        """Numbering the uses instead would swap their values when their order changes."""
+        with self._run.scope.timeout.lock:
+            earlier, self._run.uses[self._name] = self._run.uses.get(self._name), self
+        if earlier and not earlier._raised:
+            self._run.scope.end(self._call)
+            raise used_twice(self._run, f"the step {self._name!r}", "give each use a `key` that holds its inputs")
+        if earlier and isinstance(earlier._alone, asyncio.Task):
+            earlier._alone.get_loop().call_soon_threadsafe(earlier._alone.cancel)
+
+    async def _finish_on_the_loop(self, made: Awaitable[Any]) -> str | None:
+        """In a task of its own, since a call that is cancelled, as by a sibling's error, is paid for all the same."""
+
+        async def finish() -> tuple[str | None, BaseException | None]:
+            try:
+                return await _wait_for(self._store(await made)), None
+            except BaseException as error:  # asyncio would replace some kinds with its own.
+                return None, error
+
+        scope, task = self._run.scope, asyncio.ensure_future(finish())
+        if isinstance(self._call.runner, asyncio.Task):
+            self._call.runner = task
+        try:
+            text, error = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if scope.timeout.expired or self._run.claim.cancelled or scope.is_waiting(task):
+                task.cancel()
+                await task
+            else:
+                self._alone = task
+            raise
+        if error is not None:
+            raise error
+        return text
 
     async def _call_on_a_thread(self, fn: Callable[[], Any]) -> Any:
         """Returns what `fn` gave if that is to be awaited, and otherwise the storing of its value."""
@@ -90,26 +140,33 @@ class Step:
         try:
             value, error = await asyncio.wrap_future(made)
         except asyncio.CancelledError:
-            # The thread cannot be cancelled, so it finishes the step alone.
-            self._on_a_thread = True
-            made.add_done_callback(lambda _: self._end_unless_storing())
+            self._alone = made  # A thread cannot be cancelled.
             raise
         if error is not None:
             raise error
         return value
 
-    def _refuse_if_closed(self) -> None:
-        if self._run.scope.closed:
+    def _check_may_call(self) -> None:
+        """A run that is handed back here loses nothing, since all that it has paid for is stored."""
+        run = self._run
+        if run.scope.closed or run.claim.must_stop(run.session.host.shared.draining):
             raise Interrupted
 
     def _load(self) -> Future[Found]:
-        return self._off_the_clock(self._run.session.steps.load(self._run.claim, self._stored_as, self._cache))
+        run = self._run
+        return run.scope.timeout.stand_still(run.session.steps.load(run.claim, self._stored_as, self._cache))
 
     def _found(self, found: Found) -> str | None:
+        run = self._run
         self._span.set("source", "call" if found.value is None else "cache" if found.cached else "replay")
-        if found.cached and found.value is not None:
-            run = self._run
+        if found.value is None:
+            return None
+        if found.cached:
             run.copies.append(run.session.steps.save(run.claim, self._stored_as, found.value, None, copy=True))
+        elif self._cache:
+            run.caches = True
+        if not self._for_sleep:
+            run.notes.replayed = self._name
         return found.value
 
     def _store(self, value: object) -> Future[str | None]:
@@ -120,7 +177,9 @@ class Step:
         except BaseException:
             self._call.storing = False
             raise
-        stored = self._off_the_clock(self._run.session.steps.save(self._run.claim, self._stored_as, text, cache))
+        run = self._run
+        run.caches |= cache is not None
+        stored = run.scope.timeout.stand_still(run.session.steps.save(run.claim, self._stored_as, text, cache))
         stored.add_done_callback(self._end_stored)
         return stored
 
@@ -141,8 +200,6 @@ class Step:
     def _decoded(self, text: str | None) -> Any:
         if text is None:
             raise Interrupted  # The claim no longer stands, so the step was not stored.
-        if self._stored_as is self._name:
-            warn_if_repeated(self._run, self._name, "step", "give each use a `key`")
         try:
             return self._adapter.validate_json(text) if self._adapter else json.loads(text)
         except ValidationError as error:
@@ -150,14 +207,6 @@ class Step:
                 f"the stored value of the step {self._name!r} does not fit `returns`: {typed.describe_faults(error)}. "
                 "Correct the type and retry, or redo the item with this step in `refresh`"
             ) from None
-
-    def _off_the_clock(self, answer: Future[T]) -> Future[T]:
-        """An outage of the database costs the run nothing but time."""
-        if not answer.done():
-            timeout = self._run.scope.timeout
-            timeout.pause(1)
-            answer.add_done_callback(lambda _: timeout.pause(-1))
-        return answer
 
     def _end_unless_storing(self) -> None:
         if not self._call.storing:
@@ -179,8 +228,7 @@ def stored_name(name: str, key: object) -> str:
         raise Misuse(f"the step {name!r}: its key is not JSON: {fault(key, error)}", "key") from None
 
 
-def warn_if_repeated(run: Run, name: str, kind: str, remedy: str) -> None:
-    uses = run.uses[kind, name] = run.uses.get((kind, name), 0) + 1
-    if uses == 2:
-        text = f"the {kind} {name!r} is used twice in one run, and keeps its first value; {remedy}"
-        run.session.log(run.claim, text, {kind: name}, "warning")
+def used_twice(run: Run, what: str, remedy: str) -> Misuse:
+    """The error fails the item even if the handler catches it."""
+    run.notes.misuse = Misuse(f"{what} is used twice in one run, and would give its first value both times; {remedy}")
+    return run.notes.misuse

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import compress
 from types import FrameType
@@ -90,6 +91,13 @@ class Timeout:
             self._deadline = time.monotonic() + self._remaining if stood else math.inf
             if not self._left_behind:  # The entry may be another claim's by now.
                 self._shared.move_deadline(self._entry, self._deadline)
+
+    def stand_still(self, answer: Future[T]) -> Future[T]:
+        """Stop the clock until the database has answered, so that its outage costs the run nothing but time."""
+        if not answer.done():
+            self.pause(1)
+            answer.add_done_callback(lambda _: self.pause(-1))
+        return answer
 
     def disarm(self) -> bool:
         """Stop no code from now on. Returns whether it still could have."""

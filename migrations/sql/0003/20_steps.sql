@@ -7,8 +7,8 @@ ALTER TABLE fanout.item
 -- When a step that is meant for the cache was stored, and for how many seconds from then it may be reused.
 ALTER TABLE fanout.step ADD cached_at timestamptz, ADD cache float8;
 
--- The item that computed a cached value.
-ALTER TABLE fanout.cache ADD task_id bigint, ADD position integer;
+-- The task that computed a cached value, which takes it along when it is deleted.
+ALTER TABLE fanout.cache ADD task_id bigint;
 
 -- Values from before this revision go with the newest task that could have computed them.
 CREATE INDEX task_by_age ON fanout.task (job, coalesce(group_name, ''), created_at);
@@ -18,4 +18,4 @@ UPDATE fanout.cache c SET task_id = (
         AND (t.closed_at < c.stored_at) IS NOT TRUE
     ORDER BY t.created_at DESC LIMIT 1);
 DROP INDEX fanout.task_by_age;
-CREATE INDEX cache_by_item ON fanout.cache (task_id, position);
+CREATE INDEX cache_by_task ON fanout.cache (task_id);
