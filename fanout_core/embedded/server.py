@@ -14,6 +14,7 @@ from typing import Literal, Self
 
 import psutil
 
+from fanout_core.embedded import history
 from fanout_core.embedded.account import Account
 from fanout_core.embedded.binaries import bundled_binaries, copy_bundled_binaries
 from fanout_core.embedded.locks import opened, try_lock
@@ -55,6 +56,7 @@ class PostgresServer:
         self._may_copy_binaries = binaries is None
         self._account = Account.for_server()
         self._process: subprocess.Popen[bytes] | None = None
+        self._history = ""
 
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         identity = self.folder.stat()
@@ -108,6 +110,7 @@ class PostgresServer:
                 self._process.send_signal(_STOP_SIGNALS["immediate"])
                 self._process.wait()
             self._process = None
+            history.keep(self.data_folder, self._history)
         shutil.rmtree(self._runtime_folder, ignore_errors=True)
 
     def __enter__(self) -> Self:
@@ -165,7 +168,9 @@ class PostgresServer:
         draft.rename(self.data_folder)
 
     def _run_server(self, binaries: Path) -> None:
+        self._history = history.resume(self.data_folder)
         settings = {
+            "fanout.history": self._history,
             "listen_addresses": "" if self.port is None else "127.0.0.1",
             "port": self.port or _DEFAULT_PORT,
             "unix_socket_directories": self._socket_folder,

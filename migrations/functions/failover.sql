@@ -1,3 +1,10 @@
+-- The name of a stretch of time in which the server's files cannot have been swapped for an older copy. From inside, a
+-- restored copy looks just like a restart, so each start begins a new one. The embedded server knows better, and says so.
+CREATE OR REPLACE FUNCTION fanout.history() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(current_setting('fanout.history', true), extract(epoch FROM pg_postmaster_start_time())::text)
+$$;
+
 -- Since when the database is known to have forgotten no commit.
 -- A promoted replica, or a restored backup, has sequences that are behind the values already handed out. So the first
 -- call there moves them past any value that they can have reached. That bound follows the clock, so it also holds if
@@ -5,7 +12,7 @@
 CREATE OR REPLACE FUNCTION fanout.ensure_continuity() RETURNS timestamptz
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    known timestamptz := (SELECT min(since) FROM fanout.continuity WHERE written_by = xmin);
+    known timestamptz := (SELECT min(since) FROM fanout.continuity WHERE written_by = xmin AND history = fanout.history());
 BEGIN
     IF known IS NOT NULL THEN
         RETURN known;
@@ -20,7 +27,7 @@ BEGIN
         RAISE SQLSTATE 'FA001';
     EXCEPTION WHEN SQLSTATE 'FA001' THEN
     END;
-    INSERT INTO fanout.continuity VALUES (clock_timestamp());
+    INSERT INTO fanout.continuity (since, history) VALUES (clock_timestamp(), fanout.history());
     UPDATE fanout.continuity SET written_by = xmin WHERE written_by IS NULL;
     RETURN clock_timestamp();
 END $$;
@@ -28,7 +35,7 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.before_new_values() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM fanout.continuity WHERE written_by = xmin) THEN
+    IF NOT EXISTS (SELECT FROM fanout.continuity WHERE written_by = xmin AND history = fanout.history()) THEN
         PERFORM fanout.ensure_continuity();
     END IF;
     RETURN NULL;

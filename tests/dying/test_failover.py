@@ -1,5 +1,6 @@
 """A replica that lacks the last commits takes over, and other ways in which a database goes back in time."""
 
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,8 +10,10 @@ import pytest
 from psycopg2.extensions import parse_dsn
 
 from fanout_core import Fanout, NotFound
+from fanout_core.embedded.account import Account
 from tests.dying.checks import APP, PATIENCE, SHORT_LEASE, claims, reclaimed_workers, runs
 from tests.support.addresses import changed_url
+from tests.support.by_hand import HandWorker
 from tests.support.fleet import Fleet
 from tests.support.postgres import cut_off, query, throwaway_server
 from tests.support.waiting import wait_until
@@ -105,6 +108,53 @@ def test_ids_count_on_over_a_clean_restart_and_skip_after_a_crash_or_a_restore(o
     own_server.restart("immediate")
     skipped = new_id(url)
     assert skipped > last + 1000 and new_id(url) == skipped + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run_by", ["fanout", "someone else"])
+def test_no_id_or_token_returns_after_a_copy_of_a_stopped_servers_files_is_restored(
+    own_server, tmp_path, monkeypatch, run_by
+):
+    if run_by == "someone else":  # Such a server is not told the name of its history.
+        spawn = Account.spawn
+        monkeypatch.setattr(
+            Account,
+            "spawn",
+            lambda self, command, *more, **options: spawn(
+                self, [part for part in command if not part.startswith("--fanout.")], *more, **options
+            ),
+        )
+        own_server.restart()
+    url, folder = own_server.create_database(), own_server.postgres.folder
+
+    def ids_and_tokens():
+        with closing(Fanout(url)) as app:
+            app.queue("default", concurrency=None)
+            job, worker = app.job("echo")(lambda item, ctx: None), HandWorker(app)
+            for _ in range(40):
+                job.submit([1])
+            runs = worker.settle_and_claim(free_threads=40)
+            worker.settle_and_claim(runs)
+            worker.db.close()
+        assert len(runs) == 40
+        return [run.task_id for run in runs], [run.token for run in runs]
+
+    with closing(Fanout(url)) as app:
+        app.migrate()
+    assert ids_and_tokens()[0] == list(range(1, 41))
+    own_server.stop()
+    shutil.copytree(folder, tmp_path / "copy")
+    own_server.start()
+    ids, tokens = ids_and_tokens()
+    assert run_by == "someone else" or ids == list(range(41, 81))
+
+    for _ in range(2):
+        own_server.stop()
+        shutil.rmtree(own_server.postgres.data_folder)
+        shutil.copytree(tmp_path / "copy", folder, dirs_exist_ok=True)
+        own_server.start()
+        earlier_ids, earlier_tokens, (ids, tokens) = ids, tokens, ids_and_tokens()
+        assert min(ids) > max(earlier_ids) and min(tokens) > max(earlier_tokens)
 
 
 def test_a_skip_holds_if_it_is_forgotten_too_and_blocks_nobody(url):
