@@ -49,6 +49,10 @@ metadata:
     fanout/replicas: "1"
 spec:
   replicas: 1
+  progressDeadlineSeconds: 7200
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: fanout
@@ -78,7 +82,7 @@ spec:
       initContainers:
         - name: migrate
           args: [migrate, --wait, "600"]
-          image: "fanout:0.2.0"
+          image: "fanout:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -121,7 +125,7 @@ spec:
                 - sleep
                 - "3"
           name: api
-          image: "fanout:0.2.0"
+          image: "fanout:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false

@@ -40,7 +40,7 @@ spec:
               - sweep
               - --stuck-after=7200
               name: sweeper
-              image: "fanout:0.2.0"
+              image: "fanout:0.3.0"
               imagePullPolicy: IfNotPresent
               securityContext:
                 allowPrivilegeEscalation: false

@@ -28,6 +28,10 @@ metadata:
     app.kubernetes.io/instance: "fanout"
     app.kubernetes.io/component: workers
 spec:
+  progressDeadlineSeconds: 7200
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: fanout
@@ -58,7 +62,7 @@ spec:
       initContainers:
         - name: migrate
           args: [migrate, --wait, "600"]
-          image: "fanout:0.2.0"
+          image: "fanout:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -93,7 +97,7 @@ spec:
           - --processes=2
           - --threads=8
           name: worker
-          image: "fanout:0.2.0"
+          image: "fanout:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false

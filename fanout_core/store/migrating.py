@@ -1,6 +1,8 @@
 """Running the migrations. SQLAlchemy and Alembic are slow to import, so only a process that migrates imports this."""
 
 import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from importlib import resources
@@ -13,18 +15,23 @@ from psycopg2 import errors
 from psycopg2.extensions import connection
 
 from fanout_core.model.errors import FanoutError, SchemaError
-from fanout_core.store import connecting
+from fanout_core.store import connecting, draining
 from fanout_core.store.database import Database
 from fanout_core.store.migration_locks import ANOTHER_MIGRATOR, LOCK_TABLES, ONE_MIGRATOR, Waiter
 from fanout_migrations import replacing_routines
 
 _BUSY = (errors.LockNotAvailable, errors.QueryCanceled, errors.DeadlockDetected)
+_GAP = "a gap between the transactions on Fanout's tables"
+_HOLDERS_PATIENCE = 10.0  # Seconds that workers stand idle for another transaction, before they go back to work.
+# A client that freezes or is cut off keeps the workers from claiming for no longer than this.
+_PATIENT = """SET LOCAL idle_in_transaction_session_timeout = '60s';
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0"""
 
 _alembic_lock = threading.Lock()  # Alembic keeps its context in module globals.
 
 
 def upgrade(db: Database, revision: str) -> None:
-    """Bring the tables and the routines to `revision` in one transaction, trying until it gets its locks."""
+    """Bring the tables and the routines to `revision` in one transaction, once the older workers hold nothing."""
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg2://",
         creator=lambda: _connect(db),
@@ -34,28 +41,72 @@ def upgrade(db: Database, revision: str) -> None:
     waiter = Waiter(db)
     while True:
         try:
-            with _alembic_lock, engine.begin() as transaction:
-                if transaction.exec_driver_sql(ONE_MIGRATOR).scalar():
-                    return _upgrade(transaction, revision)
-            waiter.pause(ANOTHER_MIGRATOR)
+            with engine.connect() as transaction:
+                if not transaction.exec_driver_sql(ONE_MIGRATOR).scalar():
+                    transaction.rollback()
+                    waiter.pause(ANOTHER_MIGRATOR)
+                    continue
+                transaction.exec_driver_sql(_PATIENT)
+                stored = _stored_revision(transaction)
+                if stored >= revision:
+                    return
+                if not stored or _drain_and_lock(db, transaction, waiter):
+                    with _alembic_lock:
+                        _apply(transaction, revision)
+                    return transaction.commit()
         except sqlalchemy.exc.DBAPIError as error:
             if not isinstance(error.orig, _BUSY):
                 raise _explained(error.orig, "the migration failed and changed nothing") from None
-            waiter.outlast_holders()
+            waiter.pause(_GAP)
 
 
-def _upgrade(transaction: sqlalchemy.Connection, revision: str) -> None:
+def _stored_revision(transaction: sqlalchemy.Connection) -> str:
     run = transaction.exec_driver_sql
-    run("SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL statement_timeout = 0")
     if run("SELECT to_regclass('fanout.alembic_version')").scalar():
-        stored = run("SELECT max(version_num) FROM fanout.alembic_version").scalar() or ""
-        if stored >= revision:
-            return
-        if stored:
-            run(LOCK_TABLES)
+        return run("SELECT max(version_num) FROM fanout.alembic_version").scalar() or ""
     # IF NOT EXISTS would still need the right to create schemas, which the owner of this one may lack.
-    elif not run("SELECT 1 FROM pg_namespace WHERE nspname = 'fanout'").first():
+    if not run("SELECT 1 FROM pg_namespace WHERE nspname = 'fanout'").first():
         run("CREATE SCHEMA fanout")
+    return ""
+
+
+def _drain_and_lock(db: Database, transaction: sqlalchemy.Connection, waiter: Waiter) -> bool:
+    """Returns false if a long transaction, such as a backup's, is in the way. Work should go on until that ends."""
+    run = transaction.exec_driver_sql
+
+    def got(take: Callable[[], object]) -> bool:
+        give_up_at = time.monotonic() + _HOLDERS_PATIENCE
+        while time.monotonic() < give_up_at:
+            try:
+                with transaction.begin_nested():
+                    take()
+                return True
+            except sqlalchemy.exc.DBAPIError as error:
+                if not isinstance(error.orig, _BUSY):
+                    raise
+            waiter.outlast_holders(give_up_at - time.monotonic())
+            waiter.pause(_GAP)
+        return False
+
+    def install_gate() -> None:
+        with transaction.engine.begin() as separate:
+            separate.exec_driver_sql(draining.GATE)
+
+    if not waiter.outlast_holders(_HOLDERS_PATIENCE):  # Or the workers would be drained for nothing.
+        return False
+    if not got(install_gate):
+        return False
+    run(draining.STOP_CLAIMS)
+    while running := draining.still_running(db):
+        draining.excuse_tasks(db)
+        waiter.pause(running)
+        run("SELECT")  # Shows the server that this client is alive.
+    if locked := got(lambda: run(LOCK_TABLES)):
+        run(f"SET LOCAL idle_in_transaction_session_timeout = '8s'; {draining.SHUT_OUT}")
+    return locked
+
+
+def _apply(transaction: sqlalchemy.Connection, revision: str) -> None:
     config = Config(attributes={"connection": transaction})
     config.set_main_option("script_location", str(resources.files("fanout_migrations")).replace("%", "%%"))
     with replacing_routines(transaction):

@@ -44,7 +44,7 @@ def checked(db: _AnyExecutor) -> _AnyExecutor:
 
 
 def migrate(db: Database) -> bool:
-    """Bring the schema up to date, beside running workers and other migrators. Returns whether there was work to do."""
+    """Bring the schema up to date, once older workers have drained. Returns whether there was work to do."""
     if behind := (stored_revision(db) or "") < REVISION:
         _check_server(db)
         from fanout_core.store import migrating

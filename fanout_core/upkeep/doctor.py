@@ -89,7 +89,7 @@ def _workers(db: Database) -> Iterator[Finding]:
         listed = ", ".join(f"{number} of {release}" for release, number in sorted(releases.items()))
         message = f"{counted(len(serving), 'live worker')}: {listed}"
         if len(releases) > 1:
-            advice = "Finish the upgrade or the rollback. `fanout workers` shows which is which."
+            advice = "Replace the older workers. `fanout workers` shows which is which."
             yield Finding("workers", Level.WARNING, message, advice)
         else:
             yield Finding("workers", Level.OK, message)

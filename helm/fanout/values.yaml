@@ -65,7 +65,7 @@ workers:
   affinity: {}
   topologySpreadConstraints: []
   priorityClassName: ""
-  strategy: {}
+  strategy: {}  # If empty, a rolling update with `maxUnavailable: 0`, which lets a migration drain the old pods.
   disruptionBudget:
     enabled: true
     maxUnavailable: 25%

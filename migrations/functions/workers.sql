@@ -84,12 +84,14 @@ BEGIN
     RETURN c.number;
 END $$;
 
--- Start a process's new epoch, and release any claim whose reply it never got. Returns false if its worker is not registered.
+-- Start a process's new epoch, and release any claim whose reply it never got.
+-- Returns false if its worker is not registered, or is of another revision: see store/draining.py.
 CREATE OR REPLACE FUNCTION fanout.attach_process(p_worker bigint, p_process bigint, p_epoch bigint, p_held bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM fanout.lock_worker(p_worker);
-    INSERT INTO fanout.process AS p (id, worker_id, epoch) SELECT p_process, id, p_epoch FROM fanout.worker WHERE id = p_worker
+    INSERT INTO fanout.process AS p (id, worker_id, epoch) SELECT p_process, id, p_epoch FROM fanout.worker
+    WHERE id = p_worker AND revision = (SELECT version_num FROM fanout.alembic_version)
     ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch WHERE p.epoch < excluded.epoch;
     IF NOT FOUND THEN
         RETURN false;

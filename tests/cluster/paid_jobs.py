@@ -17,7 +17,7 @@ VERSION = version("fanout-core")
 
 @app.job("paid", queue="paid")
 def paid(item, ctx):
-    """A long item pays for one step at each stage of the test, so it is still running whenever its pod is replaced."""
+    """A long item pays for one step at each stage of the test, so it is still running when the upgrade begins."""
     with closing(psycopg2.connect(os.environ["FANOUT_DATABASE_URL"])) as connection:
         connection.autocommit = True
         cursor = connection.cursor()

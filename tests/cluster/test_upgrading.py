@@ -1,6 +1,7 @@
-"""From the last release's image and chart to today's, back, and forward again, under one running task."""
+"""From the last release's image and chart to today's, under one running task."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,9 @@ from tests.cluster.namespace import CHART, RELEASE, completed, until
 from tests.release import released
 
 pytestmark = pytest.mark.timeout(1800)
-VERSIONS = [released.VERSION, VERSION, released.VERSION, VERSION]  # What runs at each stage.
-LONG, SHORT = 4, 1000
+OLD = released.LAST.version
+LONG, SHORT, STEPS = 4, 1000, 2
+REPLICAS, GRACE = 4, 5  # From four pods on, Kubernetes' own default would stop an old one at once.
 
 TABLES = """
     CREATE TABLE public.pace AS SELECT 0 AS stage, 2.0::float8 AS seconds;
@@ -20,43 +22,47 @@ VALUES = {
     "app": "paid_jobs:app",
     "volumes": [{"name": "jobs", "configMap": {"name": "jobs"}}],
     "volumeMounts": [{"name": "jobs", "mountPath": "/app"}],
-    "workers": {"processes": 1, "threads": 4, "replicas": 2, "grace": 15},
+    "workers": {"processes": 1, "threads": 4, "replicas": REPLICAS, "grace": GRACE},
 }
 
 
-def test_no_step_is_paid_twice_through_an_upgrade_a_rollback_and_an_upgrade(cluster, image, released_image, tmp_path):
+def test_an_upgrade_waits_for_long_items_and_pays_for_no_step_twice(cluster, image, released_image, tmp_path):
     cluster.kubectl("create", "configmap", "jobs", f"--from-file={Path(__file__).with_name('paid_jobs.py')}")
-    cluster.deploy(released_image, VALUES, chart=released.unpack(tmp_path) / "helm/fanout")
+    cluster.deploy(released_image, VALUES, chart=released.unpack(released.LAST, tmp_path) / "helm/fanout")
     cluster.execute(TABLES)
-    task = cluster.submit("paid", long=LONG, short=SHORT, stages=len(VERSIONS))
+    task = cluster.submit("paid", long=LONG, short=SHORT, stages=STEPS)
+    until(lambda: cluster.value("SELECT count(*) FROM public.payment WHERE key LIKE 'long%'") == LONG)
 
-    def upgrade():
-        """The command that the manual gives."""
-        repository, _, tag = image.rpartition(":")
-        settings = [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}"]
-        cluster.helm("upgrade", RELEASE, CHART, "--reset-then-reuse-values", *settings, "--wait")
+    def pods(of):
+        every = cluster.pods("workers") + cluster.pods("api")
+        return [pod for pod in every if pod["spec"]["containers"][0]["image"] == of]
 
-    def works_on(expected, stage):
-        """Once only pods of that image are left, let the long items take their next step, and see both kinds pay."""
+    def draining():
+        begun = [
+            pod
+            for pod in pods(image)
+            if "running" in pod["status"].get("initContainerStatuses", [{}])[0].get("state", {})
+        ]
+        return any(
+            "paid.child" in cluster.kubectl("logs", pod["metadata"]["name"], "--container=migrate") for pod in begun
+        )
 
-        def pods():
-            return cluster.pods("workers") + cluster.pods("api")
+    repository, _, tag = image.rpartition(":")
+    settings = [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}"]
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(cluster.helm, "upgrade", RELEASE, CHART, "--reset-then-reuse-values", *settings, "--wait")
+        until(draining)
+        until(lambda: cluster.value("SELECT count(*) FROM fanout.queue WHERE owner IS NOT NULL") == LONG)
+        assert [pod["metadata"].get("deletionTimestamp") for pod in pods(released_image)] == [None] * (REPLICAS + 1)
+        submitted = cluster.submit("paid", long=0, short=0, stages=0)
+        cluster.execute("UPDATE public.pace SET stage = 1")
+        upgrade.result()
 
-        until(lambda: [pod["spec"]["containers"][0]["image"] for pod in pods()] == [expected] * 3)
-        cluster.execute(f"UPDATE public.pace SET stage = {stage}")
-        paid = f"SELECT count(*) FROM public.payment WHERE stage = {stage} AND version = '{VERSIONS[stage]}'"
-        until(lambda: cluster.value(f"{paid} AND key LIKE 'long%' AND step = {stage}") >= LONG)
-        until(lambda: cluster.value(f"{paid} AND key LIKE 'short%'"))
-        assert json.loads(cluster.fanout("status", task, "--json"))["state"] == "processing"
-        assert [each["restartCount"] for pod in pods() for each in pod["status"]["containerStatuses"]] == [0] * 3
-
-    works_on(released_image, 0)
-    upgrade()
-    works_on(image, 1)
-    cluster.helm("rollback", RELEASE, "--wait")
-    works_on(released_image, 2)
-    upgrade()
-    works_on(image, 3)
+    until(lambda: not pods(released_image))
+    assert [each["restartCount"] for pod in pods(image) for each in pod["status"]["containerStatuses"]] == [0] * (
+        REPLICAS + 1
+    )
+    until(lambda: cluster.task(submitted) == completed(0))
     cluster.execute("UPDATE public.pace SET seconds = 0")
     until(lambda: cluster.task(task)["state"] != "processing")
 
@@ -65,8 +71,9 @@ def test_no_step_is_paid_twice_through_an_upgrade_a_rollback_and_an_upgrade(clus
         {"state": "succeeded", "attempts": 1, "count": LONG + SHORT}
     ]
     assert cluster.rows("SELECT key, step FROM public.payment GROUP BY 1, 2 HAVING count(*) > 1") == []
-    assert cluster.value("SELECT count(*) FROM public.payment") == LONG * len(VERSIONS) + SHORT * 2
+    assert cluster.value("SELECT count(*) FROM public.payment") == LONG * STEPS + SHORT * 2
     receipts = cluster.rows("SELECT key, array_agg(id ORDER BY step) AS ids FROM public.payment GROUP BY key")
     results = map(json.loads, cluster.fanout("results", task).splitlines())
     assert {item["key"]: item["result"] for item in results} == {row["key"]: row["ids"] for row in receipts}
-    print(cluster.rows("SELECT stage, version, count(*) FROM public.payment GROUP BY 1, 2 ORDER BY 1, 2"))
+    payers = cluster.rows("SELECT DISTINCT split_part(key, '-', 1) AS kind, version FROM public.payment")
+    assert {tuple(row.values()) for row in payers} == {("long", OLD), ("short", OLD), ("short", VERSION)}

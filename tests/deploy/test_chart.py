@@ -84,6 +84,17 @@ def test_the_defaults():
     assert rendered["Secret/demo-postgres"]["data"] != render(release="other")["Secret/other-postgres"]["data"]
 
 
+def test_a_rollout_stops_no_old_pod_and_does_not_give_up_while_a_migration_drains():
+    specs = [each["spec"] for each in render({}).values() if each["kind"] == "Deployment"]
+    assert len(specs) == 2
+    for spec in specs:
+        assert spec["strategy"] == {"rollingUpdate": {"maxUnavailable": 0}} and spec["progressDeadlineSeconds"] > 3600
+        [migrate] = spec["template"]["spec"]["initContainers"]
+        assert migrate["args"][0] == "migrate" and not any(name.endswith("Probe") for name in migrate)
+    own = render({"workers": {"strategy": {"type": "Recreate"}}})
+    assert {"type": "Recreate"} in [each["spec"]["strategy"] for each in own.values() if each["kind"] == "Deployment"]
+
+
 def test_a_pool_inherits_what_it_does_not_set():
     rendered = render(EVERYTHING)
     default, pdf = rendered["Deployment/demo-workers"], rendered["Deployment/demo-workers-pdf"]

@@ -1,9 +1,8 @@
-"""An app that uses only what the last release offers. Run as a program, it is a client that keeps the workers busy."""
+"""An app that uses only what every release offers. Run as a program, it is a client that keeps the workers busy."""
 
 import json
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fanout_core import Fanout, PermanentError
@@ -13,6 +12,7 @@ app.queue("capped", concurrency=(CAP := 5))
 app.queue("open", concurrency=None)
 app.limit("api", concurrency=(CONCURRENCY := 3))
 ITEMS = 20
+STEPS = 5
 
 
 def note(event, **fields):
@@ -53,18 +53,38 @@ def quick(item, ctx):
     return item.data * 2
 
 
-def keep_submitting(job, items, expected):
-    while not Path(os.environ["RUN_LOG"]).with_name("gate-stop").exists():
-        task = job.submit(items)
-        task.wait(60)
-        results = [item.result for item in task.items()]
-        assert results == expected, (task.id, results)
-        note("checked", job=job.name)
+def wait_at(gate):
+    while not Path(os.environ["RUN_LOG"]).with_name(f"gate-{gate}").exists():
+        time.sleep(0.02)
+
+
+@app.job("long", queue="open")
+def long(item, ctx):
+    """Each of its calls lasts until the item's gate opens."""
+
+    def pay(step):
+        note("long_call", task=ctx.task_id, key=item.key, step=step)
+        wait_at(item.data)
+        return step
+
+    return [ctx.step(f"call-{step}", lambda step=step: pay(step)) for step in range(STEPS)]
+
+
+@long.items
+def list_slowly(params):
+    note("listing")
+    wait_at("list")
+    return ["call"]
+
+
+@long.on_finish
+def finish_slowly(task):
+    note("long_finish", task=task.id)
+    wait_at("finish")
 
 
 if __name__ == "__main__":
-    doubled = [number * 2 for number in range(150)]
-    with ThreadPoolExecutor() as pool:
-        loads = [(paid, None, [None, *doubled[1:ITEMS]])] * 2 + [(quick, range(150), doubled)]
-        for running in [pool.submit(keep_submitting, *load) for load in loads]:
-            running.result()
+    while True:
+        note("submitted", task=paid.submit().id)
+        note("submitted", task=quick.submit(range(ITEMS)).id)
+        time.sleep(0.5)

@@ -140,3 +140,12 @@ volumeMounts:
 {{- $name := printf "%s-test-%s" (include "fanout.name" (first .)) (index . 1) -}}
 {{- merge (dict "apiVersion" "v1" "kind" "Pod" "metadata" (dict "name" $name "annotations" $hook)) (last .) | toYaml -}}
 {{- end }}
+
+{{/*
+Takes a component's values. A new pod's migration waits for the old workers to finish what they hold, which can take a
+listing's timeout of an hour. No old pod may be stopped before that.
+*/}}
+{{- define "fanout.rollout" -}}
+progressDeadlineSeconds: 7200
+strategy: {{- .strategy | default (dict "rollingUpdate" (dict "maxUnavailable" 0)) | toYaml | nindent 2 }}
+{{- end }}

@@ -16,6 +16,7 @@ metadata:
     fanout/replicas: {{ int $api.replicas | quote }}
 spec:
   replicas: {{ include "fanout.replicas" (list . $name $api.replicas) }}
+  {{- include "fanout.rollout" $api | nindent 2 }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:

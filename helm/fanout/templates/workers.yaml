@@ -19,9 +19,7 @@ spec:
   {{- if $counted }}
   replicas: {{ include "fanout.replicas" (list $ $name $pool.replicas) }}
   {{- end }}
-  {{- with $pool.strategy }}
-  strategy: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "fanout.rollout" $pool | nindent 2 }}
   selector:
     matchLabels: {{- include "fanout.labels" (list $ $component) | nindent 6 }}
   template:

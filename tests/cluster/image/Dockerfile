@@ -1,3 +1,3 @@
-FROM fanout:0.2.0
+FROM fanout:0.3.0
 COPY jobs.py .
 ENV FANOUT_APP=jobs:app
