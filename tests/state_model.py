@@ -43,6 +43,8 @@ class Task:
     cursor: int = 0
     finish_failed: bool = False
     failed_before: int = 0
+    stopped_as: str | None = None
+    unlisted: bool = False  # It was added to, though its listing had never ended.
     closes: list[str] = field(default_factory=list)
     messages: dict[int, Message] = field(default_factory=lambda: {MANAGER: Message()})
 
@@ -127,7 +129,9 @@ class Task:
         ):
             self.stop("failed")
         elif not self.count("pending") and (self.frozen or (self.ending and not self.clearing)):
-            self.state, self.ending, self.clearing = self.ending or "completed", None, False
+            self.stopped_as = self.ending or self.stopped_as
+            left_out = "failed" if self.unlisted else self.count("cancelled") and self.stopped_as
+            self.state, self.ending, self.clearing = self.ending or left_out or "completed", None, False
             self.closes.append(self.state)
             self.messages = {ON_FINISH: Message()} if self.has_finish else {}
 
@@ -166,6 +170,7 @@ class Task:
             return None
         ended = [at for at in redone if self.items[at].state != "pending"]
         if ended or added:
+            self.unlisted |= not self.frozen
             first, self.frozen = min([*ended, self.total]), True
             self.items += [Item() for _ in range(added)]
             self._take_back(ended, first)

@@ -1,24 +1,27 @@
 """Adding to a task, running it again, looking into an item, and deleting it. See the methods of Task."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast, get_args
 
 import structlog
 
 from fanout_core.api import options, uploading, waiting
 from fanout_core.api.backend import Backend
+from fanout_core.api.resubmitting import resubmit
 from fanout_core.model.encoding import MAX_ITEMS, check_key, loads
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, ListingFailed, NotFound, no_such_task
+from fanout_core.model.parsing import some_keys
+from fanout_core.model.states import Changed
 from fanout_core.model.values import ItemDetails, TaskStatus
 from fanout_core.store import editing, history, items, schema, subtasks, tasks, uploads
 from fanout_core.store.batches import spooled
 from fanout_core.store.caller_transaction import CallerConnection, CallerTransaction
+from fanout_core.store.database import Executor
 from fanout_core.telemetry import traces
 
-_KEYS_NAMED = 5
 _REASONS = {
     "subtask": "by itself, since it is a subtask; delete its root task",
     "listing": "while its items are being listed",
@@ -29,34 +32,55 @@ _REASONS = {
 log = structlog.get_logger(__name__)
 
 
-def add(backend: Backend, task_id: int, given: Iterable[Any], *, remote: bool = False) -> int:
+def check_is_root(db: Executor, task_id: int, action: str) -> None:
+    """A subtask that ran by itself would pass its root's pause and budget, and its parent would miss its results."""
+    if (root := tasks.root_above(db, task_id)) is not None:
+        raise Conflict(
+            f"cannot {action} task {task_id} by itself, since it is a subtask; {action} its root, task {root}"
+        )
+
+
+def check_changed(changed: str) -> Changed:
+    if changed not in get_args(Changed):
+        raise InvalidInput(f"changed must be one of {', '.join(get_args(Changed))}, not {changed!r:.60}", "changed")
+    return cast(Changed, changed)
+
+
+def add(backend: Backend, task_id: int, given: Iterable[Any], changed: Changed, *, remote: bool = False) -> int:
     """`remote` says that the items came through the HTTP API, which makes the whole task remote."""
+    check_changed(changed)
+    check_is_root(backend.db, task_id, "add to")
     with spooled(given, numbered=False) as batches:
-        return _changed(editing.add(backend.db, task_id, None, batches, remote=remote), "add to", task_id)
+        reply = editing.add(backend.db, task_id, None, batches, remote=remote, changed=changed)
+    return _changed(reply, "add to", task_id)
 
 
-def add_upload(backend: Backend, status: TaskStatus, upload_id: str) -> int:
-    given = uploading.items(backend.db, upload_id, status.job)
+def add_upload(backend: Backend, status: TaskStatus, upload_id: str, changed: Changed) -> int:
+    task_id = int(status.id)
+    check_is_root(backend.db, task_id, "add to")
+    uploading.items(backend.db, upload_id, status.job)  # It must be whole, and for this job.
     # The task takes the upload first, so that it never has items whose files may be deleted.
     with backend.db.transaction() as session:
-        uploads.use(session, int(status.id), upload_id)
-    return add(backend, int(status.id), given, remote=True)
+        uploads.use(session, task_id, upload_id)
+    return add(backend, task_id, uploading.as_known_to(backend.db, task_id, upload_id), changed, remote=True)
 
 
-def list_again(backend: Backend, status: TaskStatus, *, wait: bool) -> int | None:
+def list_again(backend: Backend, status: TaskStatus, changed: Changed, *, wait: bool) -> int | None:
     task_id = int(status.id)
+    check_is_root(backend.db, task_id, "add to")
     job = options.find_job(backend.db, backend.catalog, status.job)
     if not job.has_items:
         raise InvalidInput(
             f"the job {job.name!r} has no `items` function, so it must be given the items to add", "items"
         )
-    _changed(editing.request_listing(backend.db, task_id), "add to", task_id)
+    _changed(editing.request_listing(backend.db, task_id, check_changed(changed)), "add to", task_id)
     [added] = waiting.blocking(backend, watch_listing(backend, task_id)) if wait else [None]
     return added
 
 
 def redo(backend: Backend, status: TaskStatus, keys: Iterable[str], refresh: Iterable[str]) -> int:
-    task_id, wanted, names = int(status.id), _strings(keys, "keys"), _strings(refresh, "refresh")
+    task_id, wanted, names = int(status.id), strings(keys, "keys"), strings(refresh, "refresh")
+    check_is_root(backend.db, task_id, "redo items of")
     if not wanted:
         return 0
     found = editing.positions(backend.db, task_id, wanted)
@@ -74,7 +98,6 @@ def rerun(
     connection: "CallerConnection | None" = None,
     *,
     remote: bool = False,
-    warn: Callable[[str], None] = options.warn_caller,
 ) -> int:
     """Returns the new task's id. `changes` are fields of Options, which came over HTTP if `remote`."""
     db = schema.checked(backend.unchecked if connection is None else CallerTransaction(connection))
@@ -93,6 +116,7 @@ def rerun(
         remote=first.remote,
     )
     given = replace(same, **{name: value for name, value in changes.items() if name != "params" or value is not None})
+    given = replace(given, refresh=strings(given.refresh, "refresh"))
     if remote and not options.same_params(json.dumps(given.params), first.params):
         given = replace(given, remote=True)
     with traces.submission(first.job) as span:
@@ -101,9 +125,11 @@ def rerun(
         new_id, first_params = tasks.create_copy(db, new, task_id)
         span.set("task_id", str(new_id))
     if first_params is not None:
-        options.check_first_params(new, new_id, first_params, backend.catalog)
-        if not editing.has_items_of(db, new_id, task_id):
-            warn(options.items_ignored(new, new_id))
+        # Only what this call names may change the task that has the key.
+        known = editing.submitted(db, new_id) or first
+        kept: dict[str, Any] = {"priority": known.priority, "max_failed": None, "budget": None, "sample": None}
+        asked = replace(given, **{name: value for name, value in kept.items() if name not in changes})
+        resubmit(db, backend.catalog, new_id, asked.new_task(job, backend.catalog), asked, task_id)
     return new_id
 
 
@@ -133,6 +159,8 @@ def watch_listing(backend: Backend, task_id: int) -> waiting.Watch[int | None]:
             listing = editing.relisting(backend.db, task_id)
             if listing is None:
                 raise no_such_task(str(task_id))
+            if listing.error is not None and listing.error.startswith(editing.OTHER_DATA):
+                raise Conflict(f"cannot add to task {task_id}: {listing.error}")
             if listing.error is not None:
                 raise ListingFailed(f"task {task_id} could not list its items again: {listing.error}")
             if not (listing.wanted and listing.served):
@@ -146,13 +174,15 @@ def _changed(reply: editing.Reply, action: str, task_id: int) -> int:
         raise no_such_task(str(task_id))
     if reply.refusal == "full":
         raise InvalidInput(f"a task can have at most {MAX_ITEMS:,} items", "items")
+    if reply.refusal == "changed":
+        raise Conflict(f"cannot {action} task {task_id}: {reply.other_data()}")
     if reply.refusal:
         reason = _REASONS.get(reply.refusal, f"while it is {reply.refusal}; cancel it first")
         raise Conflict(f"cannot {action} task {task_id} {reason}")
     return reply.changed
 
 
-def _strings(given: Iterable[str], field: str) -> list[str]:
+def strings(given: Iterable[str], field: str) -> list[str]:
     """One string stands for itself, and not for its characters."""
     if not isinstance(given, Iterable):
         raise InvalidInput(f"{field} must be a list of strings, not {type(given).__name__}", field)
@@ -163,6 +193,4 @@ def _strings(given: Iterable[str], field: str) -> list[str]:
 
 
 def _unknown(task_id: int, keys: list[str]) -> NotFound:
-    named = ", ".join(f"{key!r:.80}" for key in keys[:_KEYS_NAMED])
-    more = f" and {len(keys) - _KEYS_NAMED:,} more" if len(keys) > _KEYS_NAMED else ""
-    return NotFound(f"task {task_id} has no item with the key{'s' * (len(keys) > 1)} {named}{more}")
+    return NotFound(f"task {task_id} has no item with {some_keys(keys, len(keys))}")

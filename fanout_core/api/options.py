@@ -1,12 +1,9 @@
-"""What a submission and a rerun both check: the job, the options, and a key that is taken."""
+"""What a submission and a rerun both check: the job, the options, and the params of a key that is taken."""
 
 import json
-import sys
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +11,7 @@ from pydantic import BaseModel
 from fanout_core.model import money, typed
 from fanout_core.model.catalog import Catalog, JobInfo
 from fanout_core.model.encoding import check_key, loads
-from fanout_core.model.errors import Conflict, InvalidInput, ItemsIgnored, UnknownJob
+from fanout_core.model.errors import Conflict, InvalidInput, UnknownJob
 from fanout_core.model.parsing import MAX_INTEGER, check_group, check_integer, parse_max_failed
 from fanout_core.store import schema, tasks, workers
 from fanout_core.store.caller_transaction import CallerTransaction
@@ -34,6 +31,8 @@ class Options:
     budget: Mapping[str, Any] | None = None
     sample: int | None = None
     remote: bool = False
+    refresh: Sequence[str] = ()
+    scheduled: bool = False
 
     def new_task(self, job: JobInfo, catalog: Catalog) -> tasks.NewTask:
         """Check the options, for a task whose total is not known yet."""
@@ -45,6 +44,8 @@ class Options:
             "group": None if self.group is None else check_group(self.group),
             "budget": money.as_text(budget) or None,
             "sample": None if self.sample is None else check_integer(self.sample, "sample", 1),
+            "refresh": list(self.refresh) or None,
+            "scheduled": self.scheduled or None,
             "has_on_item": job.has_on_item or None,
             "trace": traces.current(),
         }
@@ -92,19 +93,3 @@ def check_first_params(new: tasks.NewTask, first_id: int, first_params: str, cat
 
 def same_params(one: str, other: str) -> bool:
     return json.dumps(loads(one), sort_keys=True) == json.dumps(loads(other), sort_keys=True)
-
-
-def items_ignored(new: tasks.NewTask, first_id: int) -> str:
-    return (
-        f"the key {new.key!r} belongs to task {first_id} of {new.job!r}, which has other items, "
-        "so these were not submitted; add them to that task, or use another key"
-    )
-
-
-def warn_caller(message: str) -> None:
-    """Give an ItemsIgnored warning at the line that called Fanout."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("fanout_core."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ItemsIgnored, stacklevel=level)

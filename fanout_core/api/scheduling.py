@@ -17,8 +17,8 @@ from fanout_core.api.backend import Backend
 from fanout_core.api.options import Options
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.cron import Cron
-from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, SchemaError
-from fanout_core.store import schedules, tasks
+from fanout_core.model.errors import DatabaseUnavailable, InvalidInput, SchemaError
+from fanout_core.store import schedules
 from fanout_core.store.batches import spooled
 from fanout_core.store.schedules import SILENCE, Progress
 
@@ -101,9 +101,5 @@ def _run(backend: Backend, schedule: Schedule, progress: Progress, tick: datetim
 def _submit(backend: Backend, schedule: Schedule, tick: datetime) -> int:
     key = f"{schedule.name}@{tick.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
     params = schedule.params(schedule.cron.local(tick)) if callable(schedule.params) else schedule.params
-    options = replace(schedule.options, key=key, params=params)
-    try:
-        task = submitting.submit(backend, backend.catalog, schedule.job, schedule.items, options, warn=lambda _: None)
-    except Conflict:  # A worker with other params was first.
-        return int(tasks.page(backend.db, tasks.TaskFilter(schedule.job, key=key), before=None, limit=1)[0].id)
-    return int(task.id)
+    options = replace(schedule.options, key=key, params=params, scheduled=True)
+    return int(submitting.submit(backend, backend.catalog, schedule.job, schedule.items, options).id)

@@ -1,19 +1,21 @@
 """Submitting a task: check everything, spool the items, and only then open a transaction."""
 
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Iterable, Sized
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from fanout_core.api import uploading
 from fanout_core.api.backend import Backend
-from fanout_core.api.options import Options, check_first_params, find_job, items_ignored, unknown_job, warn_caller
+from fanout_core.api.options import Options, find_job, unknown_job
+from fanout_core.api.resubmitting import resubmit
 from fanout_core.api.task import Task
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.parsing import check_name
-from fanout_core.store import editing, schema, tasks
-from fanout_core.store.batches import spooled
+from fanout_core.store import schema, tasks
+from fanout_core.store.batches import batches, spooled
 from fanout_core.store.caller_transaction import CallerConnection, CallerTransaction
 from fanout_core.telemetry import traces
 
@@ -27,10 +29,9 @@ def submit(
     items: Iterable[Any] | None,
     options: Options,
     connection: "CallerConnection | None" = None,
-    warn: Callable[[str], None] = warn_caller,
     upload: str | None = None,
 ) -> Task:
-    """See Job.submit. `warn` is told if the key belongs to a task with other items. The task keeps the `upload`."""
+    """See Job.submit. The task keeps the `upload`, if the items are its files."""
     check_name(job_name, "job")
     if isinstance(items, Sized):
         _check_length(items)
@@ -46,10 +47,10 @@ def submit(
             new = replace(new, total=None if items is None else spool.total)
             rest = None if spool.first.last else islice(spool, 1, None)
             task_id, first_params = tasks.create(db, new, spool.first, rest, upload)
-            if first_params is not None:
-                check_first_params(new, task_id, first_params, catalog)
-                if items is not None and not editing.has_items(db, task_id, spool.total, spool):
-                    warn(items_ignored(new, task_id))
+            # The first worker to submit a tick decides its task.
+            if first_params is not None and not options.scheduled:
+                given = spool if upload is None else batches(uploading.as_known_to(backend.db, task_id, upload))
+                resubmit(db, catalog, task_id, new, options, None if items is None else given)
         span.set("task_id", str(task_id))
     return Task(backend, task_id)
 

@@ -1,7 +1,7 @@
 """A handle on one submitted task."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from fanout_core.api.running import Runner
 from fanout_core.api.waiting import POLL, blocking, endings, status_of, watch_items
 from fanout_core.model import money
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, no_such_task
-from fanout_core.model.states import ItemState
+from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
 from fanout_core.runtime.run.timeout import raise_if_late
 from fanout_core.store import claims, events, history, listener, tasks, waiting
@@ -110,22 +110,23 @@ class Task:
         """Cancel the waiting items. Running ones finish and are recorded, and then the task closes."""
         self._control("cancel")
 
-    def retry_failed(self, cancelled: bool = True) -> None:
-        """Reopen a closed task for its failed items, with fresh retries. Steps are kept.
+    def retry_failed(self, cancelled: bool = True, *, refresh: Iterable[str] = ()) -> None:
+        """Reopen a closed task for its failed items, with fresh retries. Steps are kept, but for those in `refresh`.
 
         Its cancelled items run too, unless `cancelled` is false.
         """
-        self._control("retry" if cancelled else "retry_failures")
+        self._control("retry" if cancelled else "retry_failures", refresh=editing.strings(refresh, "refresh"))
 
-    def add(self, items: Iterable[Any] | None = None, *, wait: bool = True) -> int | None:
-        """Add items, skipping the keys that it has, and return how many were new. A closed task reopens for them.
+    def add(self, items: Iterable[Any] | None = None, *, changed: Changed = "refuse", wait: bool = True) -> int | None:
+        """Add items, skipping those that it has, and return how many will run. A closed task reopens for them.
 
-        An item with no key is always new. With None, a worker lists the job's items again, and this waits for it.
+        If it has a key with other data, `changed` says whether to "refuse" with Conflict, or to "replace" or "keep" it.
+        A given item with no key is always new. With None, a worker lists the job's items again, and this waits for it.
         It returns None instead if `wait` is false, or no worker can list now. The task stays open until one has.
         """
         if items is None:
-            return editing.list_again(self._backend, self.status(), wait=wait)
-        return editing.add(self._backend, self._number, items)
+            return editing.list_again(self._backend, self.status(), changed, wait=wait)
+        return editing.add(self._backend, self._number, items, changed)
 
     def redo(self, keys: Iterable[str], *, refresh: Iterable[str] = ()) -> int:
         """Run these items again, whatever their outcome, and return how many had one. A closed task reopens for them.
@@ -144,11 +145,16 @@ class Task:
         group: str | EllipsisType | None = ...,
         budget: Mapping[str, Any] | EllipsisType | None = ...,
         sample: int | EllipsisType | None = ...,
+        refresh: Iterable[str] = (),
         connection: "CallerConnection | None" = None,
     ) -> "Task":
-        """Submit a new task on the same items. Each of `submit`'s options but `key` defaults to this task's."""
+        """Submit a new task on the same items. Each of `submit`'s options but `key` defaults to this task's.
+
+        It computes the steps named in `refresh` afresh, even cached ones.
+        """
         given = {"priority": priority, "max_failed": max_failed, "group": group, "budget": budget, "sample": sample}
-        changes = {name: value for name, value in given.items() if value is not ...} | {"params": params, "key": key}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not ...}
+        changes |= {"params": params, "key": key, "refresh": refresh}
         return Task(self._backend, editing.rerun(self._backend, self._number, changes, connection))
 
     def delete(self) -> None:
@@ -174,16 +180,18 @@ class Task:
                         continue
                 changed.wait(pause)
 
-    def _control(self, action: tasks.Action, budget: money.Amounts | None = None) -> None:
-        db = self._backend.db
+    def _control(self, action: tasks.Action, budget: money.Amounts | None = None, refresh: Sequence[str] = ()) -> None:
+        db, verb = self._backend.db, action.removesuffix("_failures")
+        if verb in ("resume", "retry"):
+            editing.check_is_root(db, self._number, verb)
         if budget is None:
-            state, allowed = tasks.control(db, self._number, action)
+            state, allowed = tasks.control(db, self._number, action, refresh)
         else:
             state, allowed = tasks.resume_with_budget(db, self._number, budget)
         if state is None:
             raise no_such_task(self.id)
         if not allowed:
-            raise Conflict(f"cannot {action.removesuffix('_failures')} task {self.id} while it is {state}")
+            raise Conflict(f"cannot {verb} task {self.id} while it is {state}")
         # Workers and the sweeper carry this on if the caller goes away.
         while action in ("pause", "cancel") and tasks.clear_batch(db, self._number):
             pass

@@ -1,5 +1,6 @@
 """An upload's life: its files are listed, then sent one by one, then become items, and go with their last task."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from fanout_core.files import uploads as places
 from fanout_core.model.errors import Conflict, FanoutError, InvalidInput, NotFound
 from fanout_core.model.uploads import File, plan
 from fanout_core.model.values import Item
-from fanout_core.store import uploads
+from fanout_core.store import editing, uploads
 from fanout_core.store.database import Database
 from fanout_core.store.uploads import Upload
 
@@ -43,12 +44,14 @@ def receive(db: Database, upload_id: str, number: int, chunks: Iterable[bytes]) 
         for _ in _of_listed_size(file, chunks):
             pass
         return
+    digest = hashlib.sha256()
     with _storing():
         storage.make_folder(storage.join(upload.root, upload.id))
         with storage.replacing(_place(upload, file)) as target:
             for chunk in _of_listed_size(file, chunks):
                 target.write(chunk)
-    uploads.mark_received(db, upload.id, number)
+                digest.update(chunk)
+    uploads.mark_received(db, upload.id, number, digest.hexdigest())
 
 
 def items(db: Database, upload_id: str, job_name: str) -> list[Item]:
@@ -60,6 +63,25 @@ def items(db: Database, upload_id: str, job_name: str) -> list[Item]:
     if missing := [file.name for file in files if file.state == "missing"]:
         raise Conflict(f"the upload lacks {len(missing):,} of its {len(files):,} files, such as {missing[0]!r:.200}")
     return [Item(file.name, {"path": _place(upload, file), "size": file.size}) for file in files]
+
+
+def as_known_to(db: Database, task_id: int, upload_id: str) -> list[Item]:
+    """An upload's items, with the task's own data for each file that it has with the same name and content."""
+    new = uploads.find(db, upload_id)
+    given = items(db, upload_id, new.job)
+    stored: dict[str, tuple[Upload, File, str | None]] = {}
+    for upload in {new, *uploads.of_task(db, task_id)}:
+        digests = uploads.digests(db, upload.id)
+        stored |= {_place(upload, file): (upload, file, digests[file.number]) for file in uploads.files(db, upload.id)}
+    known = editing.data_of(db, task_id, [item.key for item in given])
+
+    def same(item: Item) -> bool:
+        data = known.get(item.key)
+        if not (isinstance(data, dict) and str(data.get("path")) in stored and data.get("size") == item.data["size"]):
+            return False
+        return _digest(db, *stored[data["path"]]) == _digest(db, *stored[item.data["path"]])
+
+    return [Item(item.key, known[item.key]) if same(item) else item for item in given]
 
 
 def remove_unused(db: Database, only: list[Upload] | None = None) -> Iterator[str | None]:
@@ -76,6 +98,15 @@ def remove_unused(db: Database, only: list[Upload] | None = None) -> Iterator[st
 
 def _place(upload: Upload, file: File) -> str:
     return storage.join(upload.root, f"{upload.id}/{file.number}{file.ending}")
+
+
+def _digest(db: Database, upload: Upload, file: File, digest: str | None) -> str | None:
+    """Version 0.2.0 recorded none, so such a file is read. None if it is gone."""
+    if digest is None and storage.size(place := _place(upload, file)) is not None:
+        with storage.local_copy(place) as path, path.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        uploads.mark_received(db, upload.id, file.number, digest)
+    return digest
 
 
 def _of_listed_size(file: File, chunks: Iterable[bytes]) -> Iterator[bytes]:

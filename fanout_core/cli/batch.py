@@ -79,12 +79,16 @@ def run(
                 budget=amounts,
                 sample=sample,
             )
+            # Repeating a command undoes no pause but its own interrupt. Leaving the sample out asks for the rest.
+            task_workers.carry_on(app.backend.db, int(task.id))
+            if sample is None and task.status().paused_by == "sample":
+                task.resume()
         else:
             task = app.task(task_id)
             _check_job(app, its_job := task.status().job)
             if job not in (None, its_job):
                 raise InvalidInput(f"task {task.id} belongs to the job {its_job!r}, not {job!r}")
-            if amounts is not None and task.status().closed_at is None:
+            if (status := task.status()).state is TaskState.PAUSED or (amounts is not None and not status.closed_at):
                 task.resume(amounts)
         status = _work_on(app, app_spec, task, processes, threads, out)
         code = display.report_end(task, status)
@@ -131,8 +135,6 @@ def _check_job(app: Fanout, name: str) -> None:
 def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, out: str | None) -> TaskStatus:
     """Run workers until the task is done. If it is interrupted or paused, say how to resume, and exit."""
     status = task.status()
-    if status.state is TaskState.PAUSED:
-        task.resume()
     # On a shared database, all other work belongs to other workers.
     only = None if app.backend.is_embedded else int(task.id)
     if only and not status.done:

@@ -3,11 +3,9 @@
 import atexit
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -22,7 +20,6 @@ from fanout_core.api.console import say as say
 from fanout_core.api.console import stderr as stderr
 from fanout_core.model import money
 from fanout_core.model.encoding import dumps
-from fanout_core.model.errors import ItemsIgnored
 from fanout_core.model.states import ItemState, TaskState
 from fanout_core.model.values import Event, FailedRun, TaskStatus
 
@@ -49,19 +46,6 @@ def reserve_stdout() -> None:
 def show(text: str) -> None:
     """A line of the command's result."""
     print(text, file=stdout.file, flush=True)
-
-
-def say_warnings() -> None:
-    """From now on, a warning about a submission is a plain line and not a line of the log."""
-    usual = warnings.showwarning
-
-    def show_warning(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
-        if issubclass(category, ItemsIgnored):
-            say(f"warning: {message}", "yellow")
-        else:
-            usual(message, category, *rest, **named)
-
-    warnings.showwarning = show_warning
 
 
 def print_event(event: Event) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from fanout_core.api import Task
+from fanout_core.api.editing import check_changed
 from fanout_core.api.progress import follow
 from fanout_core.cli import display, options
 from fanout_core.model import money
@@ -16,16 +17,19 @@ from fanout_core.model.states import ItemState
 def add(
     task_id: options.TaskId,
     items: options.Items = None,
+    changed: Annotated[
+        str, typer.Option(metavar="refuse|replace|keep", help="What to do if the task has a key with other data.")
+    ] = "refuse",
     key_column: options.KeyColumn = None,
     encoding: options.Encoding = None,
     format: options.Format = None,
     sheet: options.Sheet = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
-    """Add items to a task, skipping the keys that it has. Without --items, the job lists again."""
+    """Add items to a task, skipping those that it has. Without --items, the job lists again."""
     given = options.read_items(items, key_column, encoding, format, sheet)
     with options.open_app(app_spec) as app:
-        added = (task := app.task(task_id)).add(given)
+        added = (task := app.task(task_id)).add(given, changed=check_changed(changed))
         _report(
             task,
             "The job will list again once a worker takes the task up" if added is None else f"Added {_items(added)}",
@@ -35,10 +39,7 @@ def add(
 def redo(
     task_id: options.TaskId,
     keys: Annotated[list[str], typer.Argument(metavar="KEY...", help="The items' keys.")],
-    refresh: Annotated[
-        list[str] | None,
-        typer.Option(metavar="STEP", help="Compute this step afresh, even if it is cached. Repeatable."),
-    ] = None,
+    refresh: options.Refresh = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Run some of a task's items again, whatever their outcome."""
@@ -56,12 +57,19 @@ def rerun(
     group: options.Group = None,
     budget: options.Budget = None,
     sample: Annotated[int | None, typer.Option(min=0, help="Pause after this many items; 0 runs them all.")] = None,
+    refresh: options.Refresh = None,
     watch: Annotated[bool, typer.Option("--watch", help="Show its progress until it ends.")] = False,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Submit a new task on this task's items, and print its id. Params and options that are not given stay the same."""
     params = options.parse_params(param)
-    given: dict[str, Any] = {"key": key, "priority": priority, "max_failed": max_failed, "group": group}
+    given: dict[str, Any] = {
+        "key": key,
+        "priority": priority,
+        "max_failed": max_failed,
+        "group": group,
+        "refresh": refresh,
+    }
     given["budget"] = options.parse_budget(budget)
     changes = {name: value for name, value in given.items() if value is not None}
     if sample is not None:
@@ -96,6 +104,7 @@ def item(
         return
     lines = [("key", found.key), ("state", found.state), ("attempts", found.attempts), ("data", _brief(found.data))]
     lines += [("result", _brief(found.result))] if found.state is ItemState.SUCCEEDED else []
+    lines += [("previous", _brief(found.previous_result))] if found.previous_result is not None else []
     lines += [("error", found.error)] if found.error else []
     lines += [("spent", money.describe(found.spent))] if found.spent else []
     lines += [("on_item", found.on_item_error)] if found.on_item_error else []

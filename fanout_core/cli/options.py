@@ -46,7 +46,7 @@ Params = Annotated[
         "--param", metavar="K=V", help="K=V is text, or the type that the job declares, and K:=V is JSON. Repeatable."
     ),
 ]
-Key = Annotated[str | None, typer.Option(help="Submitting the same key again gives the first task.")]
+Key = Annotated[str | None, typer.Option(help="Submitting the same work with this key again gives the first task.")]
 Group = Annotated[str | None, typer.Option(help="A customer or a team. Groups take turns.")]
 Priority = Annotated[int, typer.Option(help="A higher one goes first.")]
 MaxFailed = Annotated[str | None, typer.Option(metavar="N|N%", help="Fail the task when more items than this fail.")]
@@ -57,6 +57,9 @@ Budget = Annotated[
     ),
 ]
 Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="Run this many items, and then pause.")]
+Refresh = Annotated[
+    list[str] | None, typer.Option(metavar="STEP", help="Compute this step afresh, even if it is cached. Repeatable.")
+]
 Items = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, xlsx or lines; - for standard input."),
@@ -83,7 +86,6 @@ def open_app(spec: str, *, wait: bool = True, service: bool = False) -> Iterator
     with closing(load_app_aside(spec)) as app:
         logs.configure(settings := load_settings())
         app.backend.unchecked.patience = settings.database_wait if wait else 0
-        display.say_warnings()
         yield app
 
 

@@ -195,10 +195,11 @@ def cancel(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> 
 def retry(
     task_id: options.TaskId,
     cancelled: Annotated[bool, typer.Option(help="Run the cancelled items too.")] = True,
+    refresh: options.Refresh = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Reopen a closed task for every item that did not succeed."""
-    _steer(app_spec, task_id, lambda task: task.retry_failed(cancelled))
+    _steer(app_spec, task_id, lambda task: task.retry_failed(cancelled, refresh=refresh or ()))
 
 
 def _steer(app_spec: str, task_id: str, action: Callable[[Task], None]) -> None:

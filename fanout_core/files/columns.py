@@ -102,6 +102,7 @@ class Table:
             ("error", None): record.error,
             ("attempts", None): record.attempts,
             ("on_item_error", None): record.on_item_error,
+            ("previous_result", None): record.previous_result,
         }
         others: dict[str, dict[str | None, Any]] = {}
         result, own = record.result, {}
@@ -152,7 +153,7 @@ class Table:
         last = [
             "error",
             "attempts",
-            *(name for name in ("on_item_error", OTHER_FIELDS) if (name, None) in self._sources),
+            *(name for name in ("on_item_error", "previous_result", OTHER_FIELDS) if (name, None) in self._sources),
         ]
         first: dict[_Source, str] = {("key", None): "key", ("state", None): "state"}
         return (

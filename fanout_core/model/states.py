@@ -1,9 +1,12 @@
 """The states of tasks and items, and the outcomes of a run."""
 
 from enum import StrEnum
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from fanout_core.model.errors import InvalidInput
+
+# What `add` does about a key that the task has with other data.
+Changed = Literal["refuse", "replace", "keep"]
 
 
 class TaskState(StrEnum):

@@ -34,7 +34,10 @@ class Params(dict[str, Any]):
 
 @dataclass(frozen=True)
 class ItemRecord:
-    """An item with its outcome so far. `error` is the latest one, also while a retry is pending."""
+    """An item with its outcome so far. `error` is the latest one, also while a retry is pending.
+
+    `previous_result` is the result that a redo took back, until the item succeeds again.
+    """
 
     key: str
     data: Any
@@ -46,10 +49,15 @@ class ItemRecord:
     task_id: str | None = None
     spent: money.Amounts = field(default_factory=dict)
     on_item_error: str | None = None
+    previous_result: Any = None
 
     def as_dict(self) -> dict[str, Any]:
-        """The record as `fanout results` writes it. It has `spent` and `on_item_error` only if the item does."""
-        extras = {"spent": money.as_text(self.spent), "on_item_error": self.on_item_error}
+        """The record as `fanout results` writes it. It has the last three fields only if the item does."""
+        extras = {
+            "spent": money.as_text(self.spent) or None,
+            "on_item_error": self.on_item_error,
+            "previous_result": self.previous_result,
+        }
         return {
             "key": self.key,
             "data": self.data,
@@ -57,7 +65,7 @@ class ItemRecord:
             "result": self.result,
             "error": self.error,
             "attempts": self.attempts,
-        } | {name: value for name, value in extras.items() if value}
+        } | {name: value for name, value in extras.items() if value is not None}
 
 
 AMOUNT_FIELDS = ("spent", "projected", "budget")

@@ -5,8 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from fanout_core.model.states import Changed
 from fanout_core.model.values import Role
 from fanout_core.server import models
+
+Refresh = Annotated[list[str], Field(fail_fast=True, description="Steps to compute afresh.")]
+IfChanged = Annotated[Changed, Field(description="What to do if the task has a key with other data.")]
 
 
 class Addition(BaseModel):
@@ -14,13 +18,24 @@ class Addition(BaseModel):
 
     items: models.NewItems | None = Field(None, description="Leave it out to have the job list again.")
     upload: models.UploadId = None
+    changed: IfChanged = "refuse"
+
+
+class FileAddition(models.ItemFile):
+    changed: IfChanged = "refuse"
 
 
 class Redo(BaseModel):
     model_config = models.EXACT
 
     keys: Annotated[list[str], Field(fail_fast=True)]
-    refresh: Annotated[list[str], Field(fail_fast=True)] = Field([], description="Steps to compute afresh.")
+    refresh: Refresh = []
+
+
+class Retry(BaseModel):
+    model_config = models.EXACT
+
+    refresh: Refresh = []
 
 
 class Rerun(BaseModel):
@@ -35,6 +50,7 @@ class Rerun(BaseModel):
     group: models.Group = None
     budget: models.Budget = None
     sample: models.Sample = None
+    refresh: Refresh = []
 
 
 class EditedTask(models.Task):

@@ -18,18 +18,19 @@ _EDITS: dict[str, Any] = {"response_model": editing_models.EditedTask, "response
 
 @router.post("/add", **_EDITS)
 def add_items(shared: Shared, task: FoundTask, new: editing_models.Addition | None = None) -> Json:
-    """Add items or an upload's files, skipping the keys that the task has. With neither, the job lists again."""
-    if new and (upload := upload_in(new.upload, new.items)):
-        return _edited(task, editing.add_upload(shared.app.backend, task.status(), upload))
-    if new is None or new.items is None:
-        return _edited(task, task.add(wait=False))
-    return _edited(task, editing.add(shared.app.backend, int(task.id), items_in(new.items), remote=True))
+    """Add items or an upload's files, skipping those that the task has. With neither, the job lists again."""
+    new, backend = new or editing_models.Addition(items=None), shared.app.backend
+    if upload := upload_in(new.upload, new.items):
+        return _edited(task, editing.add_upload(backend, task.status(), upload, new.changed))
+    if new.items is None:
+        return _edited(task, task.add(changed=new.changed, wait=False))
+    return _edited(task, editing.add(backend, int(task.id), items_in(new.items), new.changed, remote=True))
 
 
 @router.post("/add/upload", **_EDITS)
-def add_file(shared: Shared, task: FoundTask, new: Annotated[models.ItemFile, File()]) -> Json:
+def add_file(shared: Shared, task: FoundTask, new: Annotated[editing_models.FileAddition, File()]) -> Json:
     """Add the items in a file. A bad row is reported with its line, and nothing is added."""
-    return _edited(task, editing.add(shared.app.backend, int(task.id), items_in_file(new), remote=True))
+    return _edited(task, editing.add(shared.app.backend, int(task.id), items_in_file(new), new.changed, remote=True))
 
 
 @router.post("/redo", **_EDITS)
@@ -38,13 +39,12 @@ def redo_items(task: FoundTask, wanted: editing_models.Redo) -> Json:
     return _edited(task, task.redo(wanted.keys, refresh=wanted.refresh))
 
 
-@router.post("/rerun", status_code=202, response_model=models.SubmittedTask, responses=problems(400, 413))
+@router.post("/rerun", status_code=202, response_model=models.Task, responses=problems(400, 413))
 def rerun_task(shared: Shared, task: FoundTask, changes: editing_models.Rerun | None = None) -> Json:
     """Submit a new task on this task's items."""
     given = {name: getattr(changes, name) for name in changes.model_fields_set} if changes else {}
-    warnings: list[str] = []
-    number = editing.rerun(shared.app.backend, int(task.id), given, remote=True, warn=warnings.append)
-    return accepted(Task(shared.app.backend, number), warnings)
+    number = editing.rerun(shared.app.backend, int(task.id), given, remote=True)
+    return accepted(Task(shared.app.backend, number))
 
 
 @router.delete("", status_code=204)

@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 Priority = Annotated[int, Field(ge=-MAX_INTEGER, le=MAX_INTEGER, description="A higher one goes first.")]
 TaskKey = Annotated[
     str | None,
-    Field(min_length=1, max_length=KEY_LIMIT, description="The same job and key give the first task again."),
+    Field(min_length=1, max_length=KEY_LIMIT, description="The same job, group and key give the first task again."),
 ]
 Group = Annotated[
     str | None, Field(min_length=1, max_length=GROUP_LIMIT, description="A customer or a team. Groups take turns.")
@@ -153,10 +153,6 @@ class Task(TaskFields):
     result: Any = Field(description="What `on_finish` returned.")
 
 
-class SubmittedTask(Task):
-    warning: str | None = Field(None, description="Present if the key belongs to a task with other items.")
-
-
 class TaskPage(BaseModel):
     tasks: list[TaskSummary]
     next_cursor: Cursor
@@ -172,6 +168,7 @@ class Item(BaseModel):
     position: int
     spent: Amounts = {}
     on_item_error: str | None = Field(None, description="Present while `on_item` has failed to take its outcome.")
+    previous_result: Any = Field(None, description="The result that a redo took back, until the item succeeds again.")
 
 
 class ItemPage(BaseModel):

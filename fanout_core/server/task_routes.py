@@ -12,7 +12,7 @@ from fanout_core.model.errors import InvalidInput
 from fanout_core.model.parsing import NAME_LIMIT
 from fanout_core.model.states import TaskState
 from fanout_core.model.values import Item, TaskStatus, Waiting
-from fanout_core.server import models
+from fanout_core.server import editing_models, models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
 from fanout_core.store import browsing, waiting
@@ -22,7 +22,7 @@ router = APIRouter(prefix="/tasks", tags=["tasks"])
 
 _SUBMITS: dict[str, Any] = {
     "status_code": 202,
-    "response_model": models.SubmittedTask,
+    "response_model": models.Task,
     "responses": problems(400, 404, 409, 413),
 }
 _STEERS: dict[str, Any] = {"response_model": models.Task, "responses": problems(404, 409)}
@@ -103,10 +103,10 @@ def cancel_task(task: FoundTask) -> Json:
     return get_task(task)
 
 
-@router.post("/{id}/retry", **_STEERS)
-def retry_task(task: FoundTask, cancelled: bool = True) -> Json:
+@router.post("/{id}/retry", response_model=models.Task, responses=problems(400, 404, 409, 413))
+def retry_task(task: FoundTask, cancelled: bool = True, wanted: editing_models.Retry | None = None) -> Json:
     """Reopen a closed task for its failed items and, unless `cancelled` is false, its cancelled ones."""
-    task.retry_failed(cancelled)
+    task.retry_failed(cancelled, refresh=wanted.refresh if wanted else ())
     return get_task(task)
 
 
@@ -114,11 +114,7 @@ def _submit(
     shared: Shared, new: models.NewTask | models.Upload, items: Iterable[Item] | None, upload: str | None = None
 ) -> Json:
     options = submitting.Options(remote=True, **{name: getattr(new, name) for name in _SUBMIT_FIELDS})
-    warnings: list[str] = []
-    task = submitting.submit(
-        shared.app.backend, shared.app.catalog, new.job, items, options, warn=warnings.append, upload=upload
-    )
-    return accepted(task, warnings)
+    return accepted(submitting.submit(shared.app.backend, shared.app.catalog, new.job, items, options, upload=upload))
 
 
 def upload_in(upload: UUID | None, items: list[models.NewItem] | None) -> str | None:
@@ -142,9 +138,8 @@ def items_in_file(new: models.ItemFile) -> Iterator[Item]:
     )
 
 
-def accepted(task: Task, warnings: list[str]) -> Json:
-    answer = described(task.status(), task.waiting()) | ({"warning": warnings[0]} if warnings else {})
-    return Json(answer, 202, {"Location": f"/tasks/{task.id}"})
+def accepted(task: Task) -> Json:
+    return Json(described(task.status(), task.waiting()), 202, {"Location": f"/tasks/{task.id}"})
 
 
 def described(status: TaskStatus, why: Waiting | None) -> dict[str, Any]:

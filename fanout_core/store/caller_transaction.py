@@ -36,10 +36,14 @@ class CallerTransaction:
         statement = self._text(re.sub(r"%\((\w+)\)s", r"(:\1)", sql).replace("%%", "%"))
         return [tuple(row) for row in self._connection.execute(statement, values or {})]
 
-    write = rows
+    def write(self, sql: str, values: Values = None, *, deadline: float = 0) -> list[Row]:
+        return self.rows(sql, values)
 
     @contextmanager
-    def transaction(self) -> Iterator[Executor]:
-        """A savepoint, so that a caller who catches an error and commits stores no part of the work."""
+    def transaction(self, *, deadline: float = 0) -> Iterator[Executor]:
+        """A savepoint, so that a caller who catches an error and commits stores no part of the work.
+
+        The connection's owner decides how long a statement may take.
+        """
         with self._connection.begin_nested():
             yield self

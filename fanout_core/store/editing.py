@@ -1,25 +1,28 @@
 """Changing a task after its submission."""
 
+import json
 import math
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanout_core.model.encoding import MAX_ITEMS
+from fanout_core.model.parsing import some_keys
+from fanout_core.model.states import Changed
 from fanout_core.store import arrays
+from fanout_core.store.caller_transaction import CallerTransaction
 from fanout_core.store.database import BY_INDEX, Database, Executor
-from fanout_core.store.tasks import ITEM_ARRAYS, ItemBatch
+from fanout_core.store.tasks import ITEM_ARRAYS, ItemBatch, NewTask
 
+OTHER_DATA = "the task has other data under "  # How the refusal of changed items begins.
 _LONG = 600.0  # Seconds, for a statement that may go through all ten million items of a task.
 
-_STAGE = """
-    INSERT INTO fanout.incoming
-    SELECT generate_series(%(start)s, %(end)s - 1), unnest(%(keys)s::text[]), unnest(%(data)s::json[])"""
+_STAGE = f"SELECT fanout.stage_items(%(start)s, {ITEM_ARRAYS})"
 
 # The commit goes in the same request, so that a client that stalls cannot keep the task's row.
 # Only a request's last result comes back, so the reply waits in a setting.
 _ADD = """
-    SELECT set_config('fanout.added', json_build_array(refusal, changed)::text, false)
-    FROM fanout.add_items(%(task)s, %(token)s, %(remote)s, %(most)s);
+    SELECT set_config('fanout.added', json_build_array(refusal, changed, keys)::text, false)
+    FROM fanout.add_items(%(task)s, %(token)s, %(remote)s, %(most)s, %(changed)s);
     COMMIT; SELECT current_setting('fanout.added')::json"""
 
 
@@ -28,6 +31,14 @@ class Reply(NamedTuple):
 
     refusal: str | None
     changed: int
+    keys: list[str] | None = None
+
+    def other_data(self) -> str:
+        """The refusal "changed" in words."""
+        return (
+            f"{OTHER_DATA}{some_keys(self.keys or [], self.changed)}, so nothing was added; "
+            'set changed to "replace" to run such items afresh, or to "keep" to skip them'
+        )
 
 
 class Relisting(NamedTuple):
@@ -40,7 +51,7 @@ class Relisting(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    """What a rerun starts from. `total` is None unless the items have been listed, and `params` is JSON text."""
+    """How a task was submitted. `total` is None unless the items have been listed, and `params` is JSON text."""
 
     job: str
     total: int | None
@@ -51,19 +62,33 @@ class Submitted(NamedTuple):
     group: str | None
     budget: dict[str, str] | None
     sample: int | None
+    refresh: list[str] | None
+    lists: bool | None
 
 
-def add(db: Database, task_id: int, token: int | None, batches: Iterable[ItemBatch], *, remote: bool = False) -> Reply:
-    """Append the items whose keys are new, all or none. A `token` is that of the claim that listed them."""
+def add(
+    db: Database,
+    task_id: int,
+    token: int | None,
+    batches: Iterable[ItemBatch],
+    *,
+    remote: bool = False,
+    changed: Changed = "refuse",
+) -> Reply:
+    """Append the new items, all or none. A `token` is that of the claim that listed them.
+
+    A listing goes by the `changed` that `request_listing` was given.
+    """
     with db.transaction(deadline=_LONG) as session:
         for batch in batches:
             session.rows(_STAGE, batch._asdict())
-        [(reply,)] = session.rows(_ADD, {"task": task_id, "token": token, "remote": remote, "most": MAX_ITEMS})
+        values = {"task": task_id, "token": token, "remote": remote, "most": MAX_ITEMS, "changed": changed}
+        [(reply,)] = session.rows(_ADD, values)
     return Reply(*reply)
 
 
-def request_listing(db: Database, task_id: int) -> Reply:
-    return _edit(db, "request_listing(%(task)s)", task=task_id)
+def request_listing(db: Database, task_id: int, changed: Changed) -> Reply:
+    return _edit(db, "request_listing(%(task)s, %(changed)s)", task=task_id, changed=changed)
 
 
 def relisting(db: Executor, task_id: int) -> Relisting | None:
@@ -114,31 +139,47 @@ def purge_batch(db: Database, task_id: int) -> bool:
     ) == [(True,)]
 
 
-def has_items(db: Executor, task_id: int, total: int, batches: Iterable[ItemBatch]) -> bool:
-    """Whether these `total` items are all that the task has, or all that it was submitted with."""
-    sql = "SELECT %(total)s IN (total, total - added_items) FROM fanout.task WHERE id = %(task)s"
-    return db.rows(sql, {"task": task_id, "total": total}) == [(True,)] and all(
-        db.rows(f"SELECT fanout.has_items(%(task)s, %(start)s, {ITEM_ARRAYS})", {"task": task_id} | batch._asdict())[0][
-            0
-        ]
-        for batch in batches
+def has_items(db: Database | CallerTransaction, task_id: int, given: Iterable[ItemBatch] | int) -> bool:
+    """Whether the task has these items, or those of the task `given`, and was submitted with no others."""
+    with db.transaction(deadline=_LONG) as session:
+        if isinstance(given, int):
+            session.rows(
+                """WITH staged AS (
+                       INSERT INTO fanout.incoming (number, key, data)
+                       SELECT position, key, data FROM fanout.item WHERE task_id = %(source)s) SELECT 1""",
+                {"source": given},
+            )
+        else:
+            for batch in given:
+                session.rows(_STAGE, batch._asdict())
+        return bool(session.rows("SELECT fanout.has_incoming(%(task)s)", {"task": task_id})[0][0])
+
+
+def resubmit(db: Database | CallerTransaction, task_id: int, new: NewTask, budget: dict[str, str] | None) -> None:
+    """Give a task the priority and the bounds of another submission of its key."""
+    db.write(
+        """SELECT 1 FROM fanout.resubmit_task(%(task)s, %(priority)s, %(max_failed)s,
+               CAST(CAST(%(max_failed_percent)s AS float8) AS numeric), %(budget)s)""",
+        vars(new) | {"task": task_id, "budget": None if budget is None else json.dumps(budget)},
+        deadline=_LONG,
     )
 
 
-def has_items_of(db: Executor, task_id: int, source: int) -> bool:
-    """Whether the task has each item of the task `source`."""
-    items = "SELECT key, md5(data::text) FROM fanout.item WHERE task_id ="
-    return not db.rows(
-        f"SELECT 1 FROM ({items} %(source)s EXCEPT {items} %(task)s) lacking LIMIT 1",
-        {"task": task_id, "source": source},
+def data_of(db: Database, task_id: int, keys: Collection[str]) -> dict[str, Any]:
+    """The data that the task has under these keys."""
+    rows = db.rows(
+        f"{BY_INDEX} SELECT key, data FROM fanout.item WHERE task_id = %(task)s AND key = ANY (%(keys)s::text[])",
+        {"task": task_id, "keys": arrays.texts(list(keys))},
+        deadline=_LONG,
     )
+    return {row[0]: row[1] for row in rows}
 
 
 def submitted(db: Executor, task_id: int) -> Submitted | None:
     rows = db.rows(
         """SELECT job, CASE WHEN frozen THEN total END, params::text, remote, priority,
                coalesce(to_json(max_failed), to_json(trim_scale(max_failed_percent) || '%%')), group_name,
-               fanout.amounts_as_text(budget), first_sample
+               fanout.amounts_as_text(budget), first_sample, refresh, lists
            FROM fanout.task WHERE id = %(task)s""",
         {"task": task_id},
     )

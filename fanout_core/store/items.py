@@ -31,7 +31,7 @@ def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, lim
     """Up to `limit` items past position `after`, in order. Only an empty page means that there are no more."""
     rows = db.rows(
         f"""{BY_INDEX} SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
-                CASE WHEN running THEN retries + 1 ELSE attempts END, position, {EXTRA_COLUMNS}
+                CASE WHEN running THEN retries + 1 ELSE attempts END, position, previous_result, {EXTRA_COLUMNS}
             FROM (
                 SELECT *, state = 'pending' AND position = ANY ({_RUNNING}) AS running,
                     sum(result_bytes + {_DATA_BYTES})
@@ -50,8 +50,18 @@ def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, lim
 
 
 def to_record(task_id: int, row: Row) -> ItemRecord:
-    """Read an item's key, data, state, result, error, attempts and position, and EXTRA_COLUMNS."""
-    key, data, state, result, error, attempts, position, spent, on_item_error = row
+    """Read an item's key, data, state, result, error, attempts, position and previous result, and EXTRA_COLUMNS."""
+    key, data, state, result, error, attempts, position, previous_result, spent, on_item_error = row
     return ItemRecord(
-        key, data, ItemState(state), result, error, attempts, position, str(task_id), money.loads(spent), on_item_error
+        key,
+        data,
+        ItemState(state),
+        result,
+        error,
+        attempts,
+        position,
+        str(task_id),
+        money.loads(spent),
+        on_item_error,
+        previous_result,
     )

@@ -32,9 +32,11 @@ class Entry(NamedTuple):
 def due(db: Database, task_id: int) -> list[Entry]:
     """The next outcomes to hand over, in order."""
     rows = db.rows(
-        f"""SELECT id, failures, key, data, state, result, error, attempts, position, {items.EXTRA_COLUMNS}
+        f"""SELECT id, failures, key, data, state, result, error, attempts, position,
+                CASE WHEN state <> 'succeeded' THEN previous_result END, {items.EXTRA_COLUMNS}
             FROM (
-                SELECT o.*, i.key, i.data, n, sum(i.result_bytes) OVER (ORDER BY n) - i.result_bytes AS bytes_before
+                SELECT o.*, i.key, i.data, i.previous_result, n,
+                    sum(i.result_bytes) OVER (ORDER BY n) - i.result_bytes AS bytes_before
                 FROM fanout.outbox_rows(%(task)s, {_PAGE}) WITH ORDINALITY r(id, due_at, n),
                     LATERAL (SELECT * FROM fanout.outbox WHERE task_id = %(task)s AND id = r.id LIMIT 1) o,
                     LATERAL (SELECT * FROM fanout.item WHERE task_id = %(task)s AND position = o.position LIMIT 1) i

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
@@ -183,12 +183,18 @@ def page(
     return [to_status(row) for row in rows]
 
 
-def control(db: Database, task_id: int, action: Action) -> tuple[TaskState | None, bool]:
+def root_above(db: Executor, task_id: int) -> int | None:
+    """The root of a subtask, and None for any other task."""
+    rows = db.rows("SELECT root_id FROM fanout.task WHERE id = %(id)s", {"id": task_id})
+    return rows[0][0] if rows else None
+
+
+def control(db: Database, task_id: int, action: Action, refresh: Sequence[str] = ()) -> tuple[TaskState | None, bool]:
     """Apply a user's action. Returns the state that it met (None for no such task), and whether that allowed it."""
     # A retry resets all its items in one statement, however many they are. Nothing else wants a closed task's row.
     [(state, allowed)] = db.write(
-        "SELECT * FROM fanout.control_task(%(id)s, %(action)s)",
-        {"id": task_id, "action": action},
+        "SELECT * FROM fanout.control_task(%(id)s, %(action)s, %(refresh)s)",
+        {"id": task_id, "action": action, "refresh": arrays.texts(list(refresh)) if refresh else None},
         deadline=math.inf if action.startswith("retry") else 30,
     )
     return state and TaskState(state), bool(allowed)

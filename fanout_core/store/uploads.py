@@ -51,11 +51,18 @@ def files(db: Executor, upload_id: str, number: int | None = None) -> list[File]
     return [File(*row) for row in rows]
 
 
-def mark_received(db: Database, upload_id: str, number: int) -> None:
+def mark_received(db: Database, upload_id: str, number: int, digest: str) -> None:
     db.write(
-        "UPDATE fanout.upload_file SET state = 'received' WHERE upload_id = %(id)s AND number = %(number)s",
-        {"id": upload_id, "number": number},
+        """UPDATE fanout.upload_file SET state = 'received', digest = %(digest)s
+           WHERE upload_id = %(id)s AND number = %(number)s""",
+        {"id": upload_id, "number": number, "digest": digest},
     )
+
+
+def digests(db: Executor, upload_id: str) -> dict[int, str | None]:
+    """The SHA-256 of each file, by number."""
+    rows = db.rows("SELECT number, digest FROM fanout.upload_file WHERE upload_id = %(id)s", {"id": upload_id})
+    return {row[0]: row[1] for row in rows}
 
 
 def use(session: Executor, task_id: int, upload_id: str) -> None:

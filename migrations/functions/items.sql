@@ -97,14 +97,14 @@ $$;
 
 -- The items at some positions, in order. They end with the one that passes 4 MiB.
 CREATE OR REPLACE FUNCTION fanout.items_at(p_task bigint, p_positions integer[])
-RETURNS TABLE (key text, data json, state text, result json, error text, attempts integer, "position" integer)
+RETURNS TABLE (key text, data json, state text, result json, error text, attempts integer, "position" integer, previous_result json)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     running integer[] := fanout.running_positions(p_task);
 BEGIN
     RETURN QUERY
     SELECT s.key, s.data, CASE WHEN s.claimed THEN 'processing' ELSE s.state END, s.result, s.error,
-        CASE WHEN s.claimed THEN s.retries + 1 ELSE s.attempts END, s.position
+        CASE WHEN s.claimed THEN s.retries + 1 ELSE s.attempts END, s.position, s.previous_result
     FROM (
         SELECT i.*, i.state = 'pending' AND i.position = ANY (running) AS claimed,
             sum(i.result_bytes + octet_length(i.data::text))

@@ -170,9 +170,10 @@ BEGIN
         WHERE (place > (p_rooms -> task_id::text)::numeric) IS NOT TRUE ORDER BY n);
 END $$;
 
--- This holds for as many positions as the sample has, at even distances.
+-- This holds for as many positions as the sample has, at even distances. A task that runs while it has cancelled items
+-- was reopened for particular ones, so its sample waits for the retry that revives the rest.
 CREATE OR REPLACE FUNCTION fanout.in_sample(t fanout.task, p_position integer) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$ SELECT t.sample IS NULL OR p_position::bigint * t.sample % t.total < t.sample $$;
+LANGUAGE sql IMMUTABLE AS $$ SELECT t.sample IS NULL OR t.cancelled > 0 OR p_position::bigint * t.sample % t.total < t.sample $$;
 
 -- Pause a task whose sample has ended, or whose budget allows no further item. The caller holds the task's row.
 CREATE OR REPLACE FUNCTION fanout.pause_if_due(t fanout.task) RETURNS void
@@ -187,8 +188,8 @@ BEGIN
     budget := t.budget -> tightest.name;
     IF t.state NOT IN ('processing', 'paused') THEN
         RETURN;
-    ELSIF t.succeeded + t.failed >= t.sample THEN
-        UPDATE fanout.task SET sample = NULL, paused_by = coalesce(paused_by, 'sample') WHERE id = t.id;
+    ELSIF t.succeeded + t.failed >= t.sample AND t.cancelled = 0 THEN
+        UPDATE fanout.task SET sample = NULL, sampled = true, paused_by = coalesce(paused_by, 'sample') WHERE id = t.id;
         PERFORM fanout.pause_task(t.id, format('its sample of %s has ended; resume it to run the rest', t.sample));
     ELSIF tightest.items = 0 AND t.paused_by IS DISTINCT FROM 'budget' THEN
         -- The last items may finish, and so may parents that have begun, unless they have already passed it.

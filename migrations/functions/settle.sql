@@ -208,7 +208,7 @@ BEGIN
 
     -- A plain join on the position was rejected: with statistics from when the table was small, it scans the whole task.
     UPDATE fanout.item i SET
-        state = 'succeeded', result = o.result::json, result_bytes = octet_length(o.result), error = NULL,
+        state = 'succeeded', result = o.result::json, result_bytes = octet_length(o.result), error = NULL, previous_result = NULL,
         attempts = i.retries + 1, due_at = NULL
     FROM (
         SELECT r.result, (SELECT ctid FROM fanout.item WHERE task_id = p_task AND position = r.position) AS address

@@ -10,9 +10,9 @@ END $$;
 
 -- Store a task, its first items and its manager's message. A null total asks the manager to list.
 -- A manager would double the cost of a small task that has its items, so one that a worker can run is dispatched here.
--- If the job and key are taken, store nothing and return the first task with its params.
--- p_options may have `group`, `budget`, `sample`, `trace` and `has_on_item`. For a subtask it has `parent` and `position`,
--- from which that gets its priority and its group.
+-- If the job and key are taken in its group, store nothing and return the first task with its params.
+-- p_options may have `group`, `budget`, `sample`, `refresh`, `scheduled`, `trace` and `has_on_item`. For a subtask it has
+-- `parent` and `position`, from which that gets its priority and its group.
 CREATE OR REPLACE FUNCTION fanout.submit_task(
     p_job text, p_queue text, p_key text, p_priority integer, p_params json, p_remote boolean,
     p_max_failed integer, p_max_failed_percent numeric, p_has_finish boolean, p_total integer, p_keys text[], p_data json[],
@@ -26,6 +26,7 @@ DECLARE
     after_rank bigint;
     parent fanout.task;
     parent_position integer := p_options ->> 'position';
+    amounts jsonb := CASE WHEN p_options ->> 'budget' IS NOT NULL THEN fanout.add_amounts(NULL, p_options -> 'budget') END;
 BEGIN
     IF parent_position IS NOT NULL THEN
         SELECT * INTO parent FROM fanout.task WHERE id = (p_options ->> 'parent')::bigint;
@@ -37,25 +38,26 @@ BEGIN
         WHERE p_queue = ANY (queues) AND actors ? (p_job || '.child') AND expires_at > moment LIMIT 1;
     END IF;
     INSERT INTO fanout.task (job, queue, key, priority, params, remote, max_failed, max_failed_percent, has_finish, group_name,
-        parent_id, root_id, ancestors, ancestor_positions, refresh, trace,
+        parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, submitted_budget,
         budget, sample, first_sample, has_on_item, created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
     VALUES (p_job, p_queue, p_key, coalesce(parent.priority, p_priority), p_params, p_remote, p_max_failed, p_max_failed_percent,
         p_has_finish, coalesce(parent.group_name, p_options ->> 'group'), parent.id, coalesce(parent.root_id, parent.id),
         CASE WHEN parent.id IS NOT NULL THEN parent.ancestors || parent.id END,
         CASE WHEN parent.id IS NOT NULL THEN parent.ancestor_positions || parent_position END,
         CASE WHEN parent.id IS NOT NULL THEN
-            parent.refresh || (SELECT refresh FROM fanout.item WHERE item.task_id = parent.id AND position = parent_position) END,
-        p_options ->> 'trace',
-        CASE WHEN p_options ->> 'budget' IS NOT NULL THEN fanout.add_amounts(NULL, p_options -> 'budget') END,
+            parent.refresh || (SELECT refresh FROM fanout.item WHERE item.task_id = parent.id AND position = parent_position)
+            WHEN p_options ->> 'refresh' IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(p_options -> 'refresh')) END,
+        p_options ->> 'trace', p_options ->> 'scheduled' IS NOT NULL, p_total IS NULL, amounts, amounts,
         (p_options ->> 'sample')::integer, (p_options ->> 'sample')::integer,
         coalesce((p_options ->> 'has_on_item')::boolean, (SELECT has_on_item FROM fanout.job WHERE name = p_job), false),
         moment, p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0),
         CASE WHEN after_rank IS NULL THEN 'pending' ELSE 'processing' END, CASE WHEN after_rank IS NOT NULL THEN moment END,
         CASE WHEN after_rank IS NULL THEN 0 ELSE p_total END, coalesce(after_rank + p_total, 0), (after_rank IS NOT NULL)::integer)
-    ON CONFLICT (job, key) WHERE key IS NOT NULL DO NOTHING
+    ON CONFLICT DO NOTHING
     RETURNING * INTO t;
     IF NOT FOUND THEN
-        SELECT id, params INTO task_id, first_params FROM fanout.task WHERE job = p_job AND key = p_key;
+        SELECT id, params INTO task_id, first_params FROM fanout.task WHERE job = p_job AND key = p_key
+            AND (group_name IS NOT DISTINCT FROM p_options ->> 'group' OR (scheduled AND p_options ->> 'scheduled' IS NOT NULL));
         IF NOT FOUND THEN
             -- Retention has just freed the key.
             SELECT * INTO task_id, first_params FROM fanout.submit_task(p_job, p_queue, p_key, p_priority, p_params,
@@ -79,19 +81,23 @@ BEGIN
     task_id := t.id;
 END $$;
 
--- Count the task's last outcomes, and close it.
+-- Count the task's last outcomes, and close it. It is completed only if nothing was left out: an item, or a listing.
 CREATE OR REPLACE FUNCTION fanout.close_task(t fanout.task, p_succeeded integer, p_failed integer, p_cancelled integer) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    final text := CASE WHEN t.ending IS NOT NULL THEN t.ending WHEN t.relist_error IS NOT NULL THEN 'failed'
+        WHEN t.cancelled > 0 THEN coalesce(t.stopped_as, 'cancelled') ELSE 'completed' END;
 BEGIN
     UPDATE fanout.task SET
         succeeded = succeeded + p_succeeded, failed = failed + p_failed, cancelled = cancelled + p_cancelled,
-        finished = finished + CASE WHEN ending IS NULL THEN p_succeeded + p_failed ELSE 0 END, sample = NULL, paused_by = NULL,
+        finished = finished + CASE WHEN ending IS NULL THEN p_succeeded + p_failed ELSE 0 END, paused_by = NULL,
+        sample = CASE WHEN final <> 'completed' THEN sample END, sampled = sampled AND final <> 'completed',
         progress_at = clock_timestamp(), last_event = last_event + 1,
-        state = coalesce(ending, CASE WHEN relist_error IS NULL THEN 'completed' ELSE 'failed' END),
+        state = final, stopped_as = coalesce(ending, stopped_as), stop_error = CASE WHEN ending IS NULL THEN stop_error ELSE error END,
         -- A subtask whose parent item has failed meanwhile is of no more use.
         clearing = CASE WHEN maps THEN EXISTS (SELECT FROM fanout.unfinished_below(t) s WHERE s.closed_at IS NULL) ELSE false END,
         ending = NULL, closed_at = clock_timestamp(),
-        error = CASE WHEN ending IS NOT NULL THEN error ELSE relist_error END,
+        error = CASE WHEN ending IS NOT NULL THEN error WHEN final <> 'completed' THEN coalesce(relist_error, stop_error) END,
         finishing = has_finish OR has_on_item OR EXISTS (SELECT FROM fanout.job WHERE name = t.job AND job.has_finish)
     WHERE id = t.id RETURNING * INTO t;
     DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1);
@@ -260,6 +266,7 @@ BEGIN
 END $$;
 
 -- Hand a paused task to a manager, which dispatches every pending item. A closed one comes through fanout.count_edit.
+-- A sample that has ended holds again, unless the caller has cleared `sampled`, as only a user's resume does.
 CREATE OR REPLACE FUNCTION fanout.restart_one(p_task bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -268,6 +275,7 @@ BEGIN
     UPDATE fanout.task SET
         state = CASE WHEN frozen AND started_at IS NOT NULL THEN 'processing' ELSE 'pending' END,
         error = NULL, result = NULL, finish_error = NULL, finishing = false, paused_by = NULL, stopped_at = NULL,
+        sample = CASE WHEN sampled THEN first_sample ELSE sample END, sampled = false,
         stopped_for = stopped_for + CASE WHEN started_at IS NULL OR stopped_at IS NULL THEN interval '0'
             ELSE clock_timestamp() - greatest(stopped_at, started_at) END,
         clearing = false, next_position = 0, last_rank = 0, progress_at = clock_timestamp(), last_event = last_event + 1
@@ -298,8 +306,10 @@ END $$;
 
 -- A user's pause, resume, cancel, retry, or retry_failures, which leaves cancelled items alone. Takes the task's row itself.
 -- Returns the state that it found (null for no such task) and whether that state allows the action.
--- An action whose aim already holds is allowed, and does nothing.
-CREATE OR REPLACE FUNCTION fanout.control_task(p_task bigint, p_action text, OUT found_state text, OUT allowed boolean)
+-- An action whose aim already holds is allowed, and does nothing. p_refresh is for a retry.
+CREATE OR REPLACE FUNCTION fanout.control_task(
+    p_task bigint, p_action text, p_refresh text[] DEFAULT NULL, OUT found_state text, OUT allowed boolean
+)
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
@@ -324,8 +334,9 @@ BEGIN
         PERFORM fanout.stop_task(t.id, 'cancelled', NULL);
     ELSIF p_action = 'resume' AND t.closed_at IS NULL THEN
         PERFORM fanout.log_action(t, 'resume', 'the task was resumed') WHERE t.state = 'paused';
+        UPDATE fanout.task SET sampled = false WHERE id = t.id AND sampled;
         PERFORM fanout.restart_task(t.id);
     ELSIF retrying THEN
-        PERFORM fanout.retry_task(t, p_action = 'retry');
+        PERFORM fanout.retry_task(t, p_action = 'retry', p_refresh);
     END IF;
 END $$;

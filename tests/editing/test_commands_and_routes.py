@@ -26,7 +26,10 @@ def test_commands(app, job, fleet, tmp_path):
     task.wait(60)
     (tmp_path / "more.csv").write_text("id,text\na,one\nb,two\n")
     reading = ["--items", "more.csv", "--key-column", "id"]
-    assert fleet.run("add", task.id, *reading).stdout.startswith(f"Added 1 item. Task {task.id} is")
+    assert "other data under the key 'a'" in fleet.run("add", task.id, *reading).stderr
+    assert fleet.run("add", task.id, *reading, "--changed", "keep").stdout.startswith(
+        f"Added 1 item. Task {task.id} is"
+    )
     task.wait(60)
     assert fleet.run("redo", task.id, "a", "bad", "--refresh", "look").stdout.startswith("2 items will run again.")
     assert task.wait(60).succeeded == 2
@@ -36,8 +39,8 @@ def test_commands(app, job, fleet, tmp_path):
     assert shown.count("Attempt 1 failed at") == shown.count("in follow_script") == 2
 
     again = fleet.run("submit", "work", *reading, "--key", "k", "--param", "x:=1", "--param", "y:=2")
-    assert (again.returncode, again.stdout) == (0, f"{task.id}\n")
-    assert again.stderr.startswith(f"warning: the key 'k' belongs to task {task.id}")
+    assert (again.returncode, again.stdout) == (1, "")
+    assert f"the key 'k' belongs to task {task.id}" in again.stderr
 
     copy = app.task(fleet.run("rerun", task.id, "--param", "y:=3", "--sample", 0, "--budget", "usd=2").stdout.strip())
     assert (copy.params, copy.wait(60).total) == ({"x": 1, "y": 3}, 3)
@@ -71,10 +74,17 @@ def test_routes(app, job):
         assert rerun(json={"params": {}, "priority": 0}) == ({}, 0, True)
 
         many = [{"key": f"{n:0>1000}", "data": n} for n in range(20)]
-        assert post("add", json={"items": [*many, {"key": "listed", "data": 0}]})["changed"] == 20
+        addition = {"items": [*many, {"key": "listed", "data": 0}]}
+        assert "other data under the key 'listed'" in post("add", 409, json=addition)["detail"]
+        assert post("add", 422, json=addition | {"changed": "merge"})["field"] == "changed"
+        assert post("add", json=addition | {"changed": "keep"})["changed"] == 20
         assert (
-            post("add/upload", files={"file": ("more.csv", "id\nb\nlisted\n")}, data={"key_column": "id"})["changed"]
-            == 1
+            post(
+                "add/upload",
+                files={"file": ("more.csv", "id\nb\nlisted\n")},
+                data={"key_column": "id", "changed": "replace"},
+            )["changed"]
+            == 2
         )
         assert task.item("b").result["remote"] is True
         assert post("redo", json={"keys": [odd, *(each["key"] for each in many)], "refresh": ["look"]})["changed"] == 21
@@ -85,8 +95,8 @@ def test_routes(app, job):
         assert (item["steps"], [run["error"] for run in item["history"]]) == ({"look": "seen"}, ["no good"] * 3)
 
         body = {"job": "work", "params": {"x": 1}, "key": "k", "items": [{"data": 1}]}
-        answer = api.post("/tasks", json=body).json()
-        assert answer["id"] == task.id and "other items" in answer["warning"]
+        answer = api.post("/tasks", json=body)
+        assert answer.status_code == 409 and "other items" in answer.json()["detail"]
 
         unlisted = job.submit(params={"divisor": 0})
         unlisted.wait(60)

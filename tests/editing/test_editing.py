@@ -1,7 +1,6 @@
 """add, redo, retry, rerun and delete from Python. The `start` fixture also checks counters against rows."""
 
 import threading
-import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -9,47 +8,19 @@ from contextlib import closing, contextmanager, suppress
 import psycopg2
 import pytest
 
-from fanout_core import Conflict, InvalidInput, Item, ItemsIgnored, ListingFailed, NotFound, PermanentError
+from fanout_core import Conflict, InvalidInput, Item, ListingFailed, NotFound, PermanentError
 from fanout_core.store import editing
 from fanout_core.upkeep import sweep
+from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
-
-
-def named(keys):
-    return [Item(key, key) for key in keys]
-
-
-def counts(status):
-    return status.state, status.total, status.succeeded, status.failed, status.cancelled
 
 
 def actions(url, task):
     sql = """SELECT data ->> 'type', data ->> 'message' FROM fanout.event
              WHERE task_id = %s AND kind = 'log' AND data ->> 'level' = 'info' ORDER BY number"""
     return query(url, sql, [task.id])
-
-
-@pytest.fixture
-def runs():
-    return Counter()
-
-
-@pytest.fixture
-def job(app, runs, gate):
-    """Items whose data starts with "bad" fail, and "slow" waits at the gate."""
-
-    @app.job("work", backoff=0.01)
-    def work(item, ctx):
-        runs[item.key] += 1
-        if item.data == "slow":
-            gate.wait()
-        if str(item.data).startswith("bad"):
-            raise PermanentError("no good")
-        return [item.data, runs[item.key], ctx.params.get("prompt")]
-
-    return work
 
 
 def test_add_and_redo_run_only_what_they_name(app, url, job, runs, start, gate):
@@ -112,7 +83,7 @@ def test_editing_a_stopped_task_revives_no_other_item(app, url, job, runs, start
     cancelled.redo(["b"])
     cancelled.wait(60)
     cancelled.retry_failed(cancelled=False)
-    assert counts(cancelled.wait(60)) == ("completed", 5, 2, 1, 2)
+    assert counts(cancelled.wait(60)) == ("cancelled", 5, 2, 1, 2)
     assert runs == {"b": 1, "d": 1, "bad": 2}
     cancelled.retry_failed()
     assert counts(cancelled.wait(60)) == ("completed", 5, 4, 1, 0)
@@ -219,19 +190,6 @@ def test_rerun_and_delete(app, url, job, runs, start):
         assert query(url, f"SELECT 1 FROM fanout.{table} WHERE task_id = %s", [first.id]) == [], table
     assert len(other.item("bad").history) == 1
     assert job.submit([], key="k") != first
-
-
-def test_a_known_key_with_other_items_warns(app, job):
-    task = job.submit(named("ab"), key="k")
-    for other in (named("a"), named("ac"), [Item("a", "a"), Item("b", "changed")], named("abc")):
-        with pytest.warns(ItemsIgnored, match=f"task {task.id}.*other items") as caught:
-            assert job.submit(other, key="k") == task
-        assert caught[0].filename == __file__
-    with pytest.warns(ItemsIgnored):
-        assert job.submit(named("z")).rerun(key="k") == task
-    task.add(named("c"))
-    with warnings.catch_warnings(action="error"):
-        assert job.submit(named("ab"), key="k") == job.submit(named("abc"), key="k") == task
 
 
 def test_many_items_take_a_pass_each_and_not_one_for_each_key(app, job, fleet):

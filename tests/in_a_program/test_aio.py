@@ -8,8 +8,7 @@ import pytest
 from sqlalchemy import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from fanout_core import AsyncFanout, AsyncJob, AsyncTask, Fanout, InvalidInput, Item, Job, NotFound, Task
-from fanout_core.model.errors import ItemsIgnored
+from fanout_core import AsyncFanout, AsyncJob, AsyncTask, Conflict, Fanout, InvalidInput, Item, Job, NotFound, Task
 from fanout_core.store import events, tasks
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
@@ -142,8 +141,9 @@ def test_it_submits_in_an_async_transaction(app, url):
             assert list(app.tasks()) == []
             await session.commit()
         async with engine.begin() as connection:
-            with pytest.warns(ItemsIgnored):
-                assert await job.aio.submit([1, 2], connection=connection, **options) == first
+            with pytest.raises(Conflict):
+                await job.aio.submit([1, 2], connection=connection, **options)
+            assert await job.aio.submit(awkward, connection=connection, **options | {"budget": {"usd": 6}}) == first
             second = await first.rerun(connection=connection)
             large = await job.aio.submit(range(6000), connection=connection)
             with pytest.raises(InvalidInput, match="an async one"):

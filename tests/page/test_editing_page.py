@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from fanout_core import Item, PermanentError
+from fanout_core.store import editing
 from fanout_core.supervisor.inline import inline_worker
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -44,18 +45,23 @@ def test_look_into_an_item_redo_add_retry_rerun_and_delete(site, app):
 
         site.button("Retry 2 items").click()
         site.control("Items to run again").select_option(label="Only the 1 failed")
+        site.control("parse").check()
         site.button("Retry").click()
-        expect(page.get_by_role("log")).to_contain_text("retry: 1 item will run again")
+        expect(page.get_by_role("log")).to_contain_text("retry: 1 item will run again, refreshing parse")
 
         site.button("Add items").click()
         site.control("Pasted items").fill('{"id": "bad"}')
         site.control("Key column").select_option("id")
+        site.tolerated.append("status of 409")
+        site.button("Add the items").click()
+        expect(dialog).to_contain_text("other data under the key 'bad'")
+        site.control("If a known key has other data").select_option("keep")
         site.button("Add the items").click()
         expect(site.fault("Pasted items")).to_contain_text("Nothing was added")
         site.control("Pasted items").fill('{"id": "bad"}\n{"id": "new"}')
         site.button("Add the items").click()
         expect(site.rows("Items")).to_contain_text(["failed", "cancelled", "succeeded"])
-        assert parses == ["bad", "bad", "new"]
+        assert parses == ["bad", "bad", "bad", "new"]
 
         site.visit(f"submit?like={task.id}")
         site.control("Pasted").check()
@@ -63,15 +69,18 @@ def test_look_into_an_item_redo_add_retry_rerun_and_delete(site, app):
         page.get_by_text("More options").click()
         site.control("Task key").fill("k")
         site.button("Submit task").click()
-        expect(dialog).to_contain_text("which has other items")
-        site.button("Open that task").click()
+        expect(page.get_by_role("alert")).to_contain_text("which has other items")
+        site.visit(f"tasks/{task.id}")
 
         site.follow("Rerun")
         site.button("Start again").click()
         site.control("Params").fill("prompt=two")
+        page.get_by_text("More options").click()
+        site.control("Steps to compute afresh").fill("parse, ask")
         site.submit()
         expect(site.figure("Succeeded")).to_have_text("2")
         assert site.task.params == {"prompt": "two"}
+        assert editing.submitted(app.backend.db, int(site.task.id)).refresh == ["parse", "ask"]
 
         site.tolerated.append("status of 404")  # A poll may come between the deletion and the next view.
         site.button("Delete").click()

@@ -30,7 +30,8 @@ def test_a_task_is_submitted_steered_and_collected(app, api):
     answer = api.post("/tasks", content=json.dumps(new), headers={"Content-Type": "application/json"})
     assert (answer.status_code, answer.json()["total"], answer.json()["priority"]) == (202, 2, 2)
     path, task = answer.headers["location"], app.task(answer.json()["id"])
-    assert api.post("/tasks", json=new | {"items": []}).json()["id"] == task.id
+    assert api.post("/tasks", json=new | {"items": []}).status_code == 409
+    assert api.post("/tasks", content=json.dumps(new), headers=answer.request.headers).json()["id"] == task.id
     assert api.post("/tasks", json=new | {"items": [], "params": {}}).status_code == 409
 
     assert api.post(f"{path}/retry").status_code == 409

@@ -60,7 +60,8 @@ def test_files_are_sent_resumed_added_to_shared_and_deleted(app, api, root):
         assert api.post("/tasks", json=new).headers["location"] == task
         assert api.get(f"{task}/uploads").json()["uploads"][0]["skipped"] == skipped
 
-        added = api.post(f"{task}/add", json={"upload": upload(api, {"a.txt": b"other", "d.txt": b"three"})})
+        more = upload(api, {"a.txt": b"other", "d.txt": b"three"})
+        added = api.post(f"{task}/add", json={"upload": more, "changed": "keep"})
         expected["d.txt"] = ["three"]
         assert (added.json()["changed"], results(app, added)) == (1, expected)
 

@@ -27,12 +27,14 @@ def manage(run: Run) -> None:
 def list_again(run: Run) -> None:
     """Add what is new in the job's listing, all at once. The message then goes on as the task's manager."""
     try:
-        with spooled(listing(run)) as listed:
+        with spooled(listing(run), numbered=False) as listed:
             reply = _write(run, editing.add, listed)
     except InvalidInput as error:
         raise Misuse(str(error)) from None
     if reply.refusal == "full":
         raise Misuse(f"a task can have at most {MAX_ITEMS:,} items")
+    if reply.refusal == "changed":
+        raise Misuse(reply.other_data())
     if reply.refusal:
         raise Interrupted
 

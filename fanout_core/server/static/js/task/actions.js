@@ -6,7 +6,7 @@ import { plain, several } from "../format.js";
 import { link } from "../location.js";
 import { ask } from "../parts/dialog.js";
 import { field, select } from "../parts/form.js";
-import { askToAdd, askToDelete, askToRetry } from "./editing.js";
+import { askToAdd, askToDelete, askToRetry, stepsOfFailures } from "./editing.js";
 import { resumeWithBudget } from "./spending.js";
 
 const FORMATS = { csv: "CSV", xlsx: "Excel", jsonl: "JSON Lines" };
@@ -27,24 +27,30 @@ export function actions(life, task, steered) {
       (jobs) => askToAdd(task, jobs.find(({ name }) => name === task.job) ?? {}, steered),
       refused("add to"),
     );
+  const tryAgain = async () => {
+    const steps = await stepsOfFailures(task);
+    if (task.cancelled > 0 || steps.length > 0) askToRetry(task, steps, steered);
+    else steer("retry")();
+  };
   // Pause and Resume share a key, so that focus stays on the button when one turns into the other.
   const button = (key, text, onclick, primary) =>
     h("button", { "data-key": key, class: primary ? "writes primary" : "writes", onclick }, text);
   const running = ["pending", "processing"].includes(task.state);
   const paused = task.state === "paused";
   const costly = Object.keys({ ...task.spent, ...task.budget }).length > 0;
-  const retry = task.closed_at && retryLabel(task);
+  const root = !task.parent; // A subtask runs again only with its root.
+  const retry = root && task.closed_at && retryLabel(task);
   return h(
     "div",
     { class: "row" },
     running && button("hold", "Pause", steer("pause")),
-    paused && button("hold", "Resume", costly ? () => resumeWithBudget(task, post) : steer("resume"), true),
+    root && paused && button("hold", "Resume", costly ? () => resumeWithBudget(task, post) : steer("resume"), true),
     (running || paused) && button("cancel", "Cancel", () => confirmCancel(task, post)),
-    retry && button("retry", retry, task.cancelled > 0 ? () => askToRetry(task, steered) : steer("retry"), true),
-    task.total !== null && task.state !== "cancelling" && button("add", "Add items", add),
+    retry && button("retry", retry, tryAgain, true),
+    root && task.total !== null && task.state !== "cancelling" && button("add", "Add items", add),
     task.total > 0 && h("a", { class: "button writes", href: link("submit", { like: task.id }) }, "Rerun"),
     h("button", { "data-key": "download", onclick: () => chooseDownload(task) }, "Download"),
-    task.closed_at && !task.finishing && !task.parent && button("delete", "Delete", () => askToDelete(task)),
+    task.closed_at && !task.finishing && root && button("delete", "Delete", () => askToDelete(task)),
   );
 }
 

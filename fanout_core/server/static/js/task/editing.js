@@ -21,16 +21,17 @@ const confirm = (text, tone = "primary") => [h("button", { type: "submit", class
 export function askToAdd(task, job, steered) {
   if (!additions.has(task.id)) additions.set(task.id, {});
   const items = itemSource(job, additions.get(task.id));
-  const about = "Keys that the task already has are skipped. An item with no key is always added.";
+  const about = "Items that the task already has are skipped. A pasted item or a row with no key is always added.";
+  const changed = select({}, { refuse: "Add nothing", replace: "Replace that item, and run it afresh", keep: "Skip it" });
   ask({
     title: `Add items to ${name(task)}`,
-    content: [h("p", {}, about), items.element],
+    content: [h("p", {}, about), items.element, field("If a known key has other data", changed)],
     buttons: confirm("Add the items"),
     async act() {
       const { file, upload } = await items.read();
       const answer = file
-        ? await send("POST", `tasks/${task.id}/add/upload`, formData(file)).catch(inFormTerms)
-        : await send("POST", `tasks/${task.id}/add`, upload && { upload });
+        ? await send("POST", `tasks/${task.id}/add/upload`, formData({ ...file, changed: changed.value })).catch(inFormTerms)
+        : await send("POST", `tasks/${task.id}/add`, { upload, changed: changed.value });
       steered(answer);
       if (answer.changed === 0) throw new Refusal("Nothing was added: the task has all of these items.", "items");
       additions.delete(task.id);
@@ -38,45 +39,61 @@ export function askToAdd(task, job, steered) {
   });
 }
 
-/** For a task that has cancelled items, which may be many more than its failures. */
-export function askToRetry(task, steered) {
+/** The steps that the first failed item has stored, which a retry would use again. */
+export async function stepsOfFailures(task) {
+  try {
+    const [{ key }] = (await get(`tasks/${task.id}/items`, { state: "failed", limit: 1 })).items;
+    return Object.keys((await get(`tasks/${task.id}/item`, { key })).steps);
+  } catch {
+    return [];
+  }
+}
+
+/** For a task that has stored steps, or cancelled items, which may be many more than its failures. */
+export function askToRetry(task, storedSteps, steered) {
+  const [failed, cancelled] = [`${count(task.failed)} failed`, `${count(task.cancelled)} cancelled`];
   const which = select(
     {},
-    task.failed
-      ? {
-          false: `Only the ${count(task.failed)} failed`,
-          true: `The ${count(task.failed)} failed and the ${count(task.cancelled)} cancelled`,
-        }
-      : { true: `The ${count(task.cancelled)} cancelled` },
+    task.failed && task.cancelled
+      ? { false: `Only the ${failed}`, true: `The ${failed} and the ${cancelled}` }
+      : { true: `The ${task.failed ? failed : cancelled}` },
   );
+  const steps = stepChoices(storedSteps);
   ask({
     title: `Retry ${name(task)}`,
-    content: field("Items to run again", which),
+    content: [field("Items to run again", which), steps.element],
     buttons: confirm("Retry"),
-    act: async () => steered(await send("POST", `tasks/${task.id}/retry?cancelled=${which.value}`)),
+    act: async () =>
+      steered(await send("POST", `tasks/${task.id}/retry?cancelled=${which.value}`, { refresh: steps.read() })),
   });
 }
 
 /** `redone` gets the task as the server answers with it. */
 export async function askToRedo(task, keys, storedSteps, redone) {
   const cached = await get("cache/steps", { job: task.job }).catch(() => []);
-  const names = [...new Set([...storedSteps, ...cached])].slice(0, STEPS_OFFERED);
-  const boxes = names.map((value) => h("input", { type: "checkbox", value }));
+  const steps = stepChoices([...storedSteps, ...cached]);
+  ask({
+    title: `Redo ${several(keys.length, "item")}?`,
+    content: [h("p", {}, some(keys)), steps.element],
+    buttons: confirm("Redo"),
+    act: async () => redone(await send("POST", `tasks/${task.id}/redo`, { keys, refresh: steps.read() })),
+  });
+}
+
+function stepChoices(steps) {
+  // An item shows a step's other keys as "ask (2)" and so on, and one name refreshes them all.
+  const names = [...new Set(steps)].filter((step) => !steps.includes(/^(.*) \(\d+\)$/s.exec(step)?.[1]));
+  const boxes = names.slice(0, STEPS_OFFERED).map((value) => h("input", { type: "checkbox", value }));
   const choices = h(
     "div",
     { class: "row" },
     boxes.map((box) => h("label", {}, box, box.value)),
   );
   const hint = "A step that is not ticked gives what it has stored, if it has, and costs nothing.";
-  ask({
-    title: `Redo ${several(keys.length, "item")}?`,
-    content: [h("p", {}, some(keys)), names.length > 0 && group("Steps to compute afresh", choices, hint)],
-    buttons: confirm("Redo"),
-    async act() {
-      const refresh = boxes.filter((box) => box.checked).map((box) => box.value);
-      redone(await send("POST", `tasks/${task.id}/redo`, { keys, refresh }));
-    },
-  });
+  return {
+    element: boxes.length > 0 && group("Steps to compute afresh", choices, hint),
+    read: () => boxes.filter((box) => box.checked).map((box) => box.value),
+  };
 }
 
 export function askToDelete(task) {

@@ -48,7 +48,7 @@ export function showLinkedItem(life, task, redone) {
       found = await get(`${path}/item`, { key: row.key }, signal);
       update(body, content(found));
       if (isOpen(found) && document.activeElement === redo) body.focus();
-      redo.hidden = isOpen(found);
+      redo.hidden = isOpen(found) || Boolean(task().parent);
       return isOpen(found) ? POLL_MS : Infinity;
     });
   });
@@ -67,6 +67,7 @@ function content(item) {
     item.on_item_error && valueBlock("Error of on_item", item.on_item_error),
     item.error !== null && valueBlock(item.state === "failed" ? "Error" : "Latest error", item.error),
     answers ? [answersTable(answers), h("details", {}, h("summary", {}, "The whole result"), result)] : result,
+    "previous_result" in item && valueBlock("Result before the redo", item.previous_result),
     valueBlock("Data", item.data),
     Object.keys(item.steps).length > 0 && valueBlock("Stored steps", item.steps),
     item.history.length > 0 && h("div", { class: "field" }, h("h3", {}, "Failed runs"), failedRuns(item.history)),

@@ -2,9 +2,7 @@
 
 import { Refusal, address, find, get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { sentence } from "../format.js";
 import { here, link, watch } from "../location.js";
-import { ask } from "../parts/dialog.js";
 import { allOr, bound, field, form, formData, select, wholeNumber } from "../parts/form.js";
 import { budgetField, budgetText } from "../parts/money.js";
 import { empty, loading, notice } from "../parts/table.js";
@@ -15,7 +13,7 @@ import { itemSource } from "../submit/item_source.js";
 import { paramsEditor } from "../submit/params.js";
 
 const POLL_MS = 2000; // While no worker has declared a job.
-const RARE = ["key", "group", "priority", "max_failed"];
+const RARE = ["key", "group", "priority", "max_failed", "refresh"];
 
 export function submitView(life) {
   const card = h("div", { class: "card stack", tabindex: -1 }, loading());
@@ -86,7 +84,8 @@ function submitForm(life, jobs, draft, earlier) {
   const about = h("span", { class: "lines" });
   const ofJob = h("div", { class: "stack sections" });
   const input = (name) => bound(h("input", { name, autocomplete: "off" }), draft, name);
-  const [key, group, priority, maxFailed, sample] = [...RARE, "sample"].map(input);
+  if (!earlier) delete draft.refresh; // Its field is not shown.
+  const [key, group, priority, maxFailed, refresh, sample] = [...RARE, "sample"].map(input);
   const budget = budgetField(input("budget"), "Such as usd=50. The task pauses before it would pass it.");
   let params, items, submitted;
 
@@ -124,27 +123,20 @@ function submitForm(life, jobs, draft, earlier) {
     };
     const name = draft.job;
     const { same, upload, file } = await items.read();
+    const afresh = refresh.value.split(",").flatMap((step) => step.trim() || []);
+    if (afresh.length && !same) throw new Refusal("This is only for the same items as the earlier task.", "refresh");
     const fileContent = file && [file, file.file.name, file.file.lastModified, draft.items.pasted?.text];
-    options.key ??= keyFor(draft, JSON.stringify([name, typed, options, same, upload, fileContent]));
+    options.key ??= keyFor(draft, JSON.stringify([name, typed, options, same, upload, fileContent, afresh]));
     const json = (more) => `{"params":${typed},${JSON.stringify({ ...options, ...more }).slice(1)}`;
     const fields = { ...options, job: name, params: typed, budget: JSON.stringify(options.budget), ...file };
     const task = await (
       file
         ? send("POST", "tasks/upload", formData(fields)).catch(inFormTerms)
-        : send("POST", same ? `tasks/${earlier.id}/rerun` : "tasks", json(same ? {} : { job: name, upload }))
+        : send("POST", same ? `tasks/${earlier.id}/rerun` : "tasks", json(same ? { refresh: afresh } : { job: name, upload }))
     ).catch(withAdvice);
-    const open = () => life.aborted || location.assign(link(`tasks/${task.id}`));
-    if (!task.warning) {
-      submitted = true;
-      dropDraft(draft);
-      return open();
-    }
-    ask({
-      title: "These items were not submitted",
-      content: h("p", {}, sentence(task.warning)),
-      buttons: [h("button", { type: "submit", class: "primary" }, "Open that task")],
-      act: open,
-    });
+    submitted = true;
+    dropDraft(draft);
+    if (!life.aborted) location.assign(link(`tasks/${task.id}`));
   }
 
   job.value = jobs.some(({ name }) => name === draft.job) ? draft.job : "";
@@ -164,10 +156,11 @@ function submitForm(life, jobs, draft, earlier) {
       { open: RARE.some((name) => draft[name]) },
       h("summary", {}, "More options"),
       pairs(
-        field("Task key", key, "Submitting it again opens the first task."),
+        field("Task key", key, "Submitting the same work with it again opens the first task."),
         field("Group", group, "A customer or a team. Groups take turns."),
         field("Priority", priority, "A higher one goes first. Blank is 0."),
         field("Max failed", maxFailed, "A count, or a share such as 5%. Past it, the rest is cancelled."),
+        earlier && field("Steps to compute afresh", refresh, "Their names, with commas between. The cache is not used."),
       ),
     ),
   ];
