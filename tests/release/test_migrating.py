@@ -14,11 +14,14 @@ from structlog.testing import capture_logs
 
 from fanout_core import Fanout, SchemaError
 from fanout_core.model.version import VERSION
-from fanout_core.store import schema
+from fanout_core.store import claims, schema
+from fanout_core.store.claims import Owner
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import diagnose
+from tests.release.dump import declare
 from tests.release.test_dumps import REVISIONS, dump_of
 from tests.support.addresses import changed_url, reserved_port
+from tests.support.by_hand import HandWorker
 from tests.support.fleet import ROOT
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
@@ -99,6 +102,23 @@ def test_a_users_views_and_functions_outlast_an_upgrade_or_are_named(empty_url, 
         app.migrate()
     [(kept, everywhere)] = query(empty_url, "SELECT fanout.demand(ARRAY['kept']), fanout.demand()")
     assert kept > 0 and query(empty_url, "SELECT pods(), * FROM wanted") == [(kept + 100, everywhere, 0)]
+
+
+def test_an_older_worker_that_has_not_noticed_the_migration_can_claim_nothing(empty_url):
+    query(empty_url, dump_of(REVISIONS[-1]))
+    [(worker, process, epoch)] = query(empty_url, "SELECT worker_id, id, epoch FROM fanout.process")
+    with closing(Fanout(empty_url)) as app:
+        declare(app)
+        app.migrate()
+        query(empty_url, "UPDATE fanout.worker SET expires_at = now() + interval '1 h'")
+        hand = HandWorker(app)
+        current, hand.owner = hand.owner, Owner(worker, process, epoch)
+        assert hand.settle_and_claim(free_threads=8) == []
+        for later in (Owner(worker, process, epoch + 1), Owner(worker, process + 1, 1)):
+            assert not claims.attach(hand.db, later, [])
+        hand.owner = current
+        assert hand.settle_and_claim(free_threads=8) != []
+        hand.db.close()
 
 
 def test_a_running_worker_stops_claiming_on_a_schema_that_it_cannot_use_and_says_why(fleet):
