@@ -94,7 +94,7 @@ def test_a_worker_that_freezes_with_a_large_reply_unread_holds_no_lock(fleet):
     threads = 150  # Their items' data is more than the sockets' buffers hold.
     frozen = fleet.worker(threads=threads, CAP=1000, FANOUT_LEASE=ENDLESS_LEASE)
     large = [{"padding": "x" * 60_000}] * threads
-    task = fleet.client.submit("rough", [{"gate": "go"}] * threads + large + [{}] * 10)
+    task = fleet.client.submit("rough", [{"gate": "go"}] * threads + large)
     fleet.wait_for_notes("start", threads)
 
     with holding(fleet, "SELECT fanout.lock_queue('capped')"):
@@ -105,6 +105,8 @@ def test_a_worker_that_freezes_with_a_large_reply_unread_holds_no_lock(fleet):
 
     locks = "SELECT locktype FROM pg_locks WHERE pid = %s AND locktype IN ('advisory', 'transactionid')"
     assert fleet.query(locks, [stuck]) == []
+    # Only now: had it found the first items quick, the frozen worker would have prefetched these too.
+    task.add([{}] * 10)
     fleet.worker(CAP=1000)
     wait_until(lambda: task.status().succeeded == threads + 10)
     frozen.signal_all(signal.SIGCONT)
