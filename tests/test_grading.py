@@ -23,7 +23,6 @@ from fanout_core.model.errors import DatabaseUnavailable, PauseTask, PermanentEr
 from fanout_core.model.grading import MAX_RETRY_AFTER, Grade, grade
 from tests.support.clients import CLIENTS, raised_by, refusing_server
 
-PLAIN = [name for name in CLIENTS if not name.endswith("stream")]
 EVENTS = {"Content-Type": "text/event-stream"}
 
 # The clients warn about their own code.
@@ -34,6 +33,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class", "ignore:.*Re
 def refusal():
     with refusing_server() as server:
         yield server.refusal
+
+
+def case(client, *values):
+    """LiteLLM's and Gemini's clients take seconds to import, in each test process."""
+    return pytest.param(client, *values, marks=[pytest.mark.slow] * client.startswith(("litellm", "gemini")))
+
+
+PLAIN = [case(name) for name in CLIENTS if not name.endswith("stream")]
 
 
 def caused_by(cause, error):
@@ -117,29 +124,29 @@ OPENAI = ("openai", "litellm openai", "httpx", "requests")
 ANTHROPIC = ("anthropic", "litellm anthropic", "httpx")
 GEMINI = ("gemini", "gemini async", "litellm gemini", "requests")
 SPEND_LIMIT = anthropic_error("rate_limit_error", details={"error_code": "enforced_spend_limit_reached"})
+BODIES = [
+    (OPENAI, 429, openai_error("rate_limit_exceeded", type="tokens"), "throttled", None),
+    (OPENAI, 429, openai_error("insufficient_quota"), "outage", None),
+    (OPENAI, 429, openai_error("project_spend_limit_exceeded"), "outage", None),
+    (OPENAI, 429, openai_error("rate_limit_exceeded", "Request too large for m", "tokens"), "other", None),
+    (OPENAI, 400, openai_error("context_length_exceeded", type="invalid_request_error"), "permanent", None),
+    (OPENAI, 400, openai_error("400", type="budget_exceeded"), "outage", None),
+    (ANTHROPIC, 429, anthropic_error("rate_limit_error"), "throttled", None),
+    (ANTHROPIC, 429, SPEND_LIMIT, "outage", None),
+    (ANTHROPIC, 402, anthropic_error("billing_error"), "outage", None),
+    (ANTHROPIC, 400, anthropic_error("invalid_request_error", "Your credit balance is too low to"), "outage", None),
+    (ANTHROPIC, 400, anthropic_error("invalid_request_error", "prompt is too long"), "permanent", None),
+    (GEMINI, 429, google_quota("GenerateRequestsPerMinutePerProjectPerModel"), "throttled", 12.5),
+    (GEMINI, 429, google_quota("GenerateRequestsPerDayPerProjectPerModel"), "outage", 12.5),
+]
 
 
 @pytest.mark.parametrize(
-    ("clients", "status", "body", "kind", "wait"),
-    [
-        (OPENAI, 429, openai_error("rate_limit_exceeded", type="tokens"), "throttled", None),
-        (OPENAI, 429, openai_error("insufficient_quota"), "outage", None),
-        (OPENAI, 429, openai_error("project_spend_limit_exceeded"), "outage", None),
-        (OPENAI, 429, openai_error("rate_limit_exceeded", "Request too large for m", "tokens"), "other", None),
-        (OPENAI, 400, openai_error("context_length_exceeded", type="invalid_request_error"), "permanent", None),
-        (OPENAI, 400, openai_error("400", type="budget_exceeded"), "outage", None),
-        (ANTHROPIC, 429, anthropic_error("rate_limit_error"), "throttled", None),
-        (ANTHROPIC, 429, SPEND_LIMIT, "outage", None),
-        (ANTHROPIC, 402, anthropic_error("billing_error"), "outage", None),
-        (ANTHROPIC, 400, anthropic_error("invalid_request_error", "Your credit balance is too low to"), "outage", None),
-        (ANTHROPIC, 400, anthropic_error("invalid_request_error", "prompt is too long"), "permanent", None),
-        (GEMINI, 429, google_quota("GenerateRequestsPerMinutePerProjectPerModel"), "throttled", 12.5),
-        (GEMINI, 429, google_quota("GenerateRequestsPerDayPerProjectPerModel"), "outage", 12.5),
-    ],
+    ("client", "status", "body", "kind", "wait"),
+    [case(client, *rest) for clients, *rest in BODIES for client in clients],
 )
-def test_the_body_tells_a_spent_quota_from_a_throttle(refusal, clients, status, body, kind, wait):
-    for client in clients:
-        assert grade(refusal(client, status, body=body)) == Grade(kind, status, wait), client
+def test_the_body_tells_a_spent_quota_from_a_throttle(refusal, client, status, body, kind, wait):
+    assert grade(refusal(client, status, body=body)) == Grade(kind, status, wait)
 
 
 def test_a_spent_quota_is_an_outage_though_the_client_is_told_not_to_retry(refusal):
@@ -170,8 +177,8 @@ def test_aws_codes_count_for_more_than_the_status(refusal):
         ("openai", event(openai_error(None, type="server_error"), "error"), "outage"),
         ("openai", event(openai_error("rate_limit_exceeded"), "error"), "throttled"),
         ("openai", event(openai_error("insufficient_quota"), "error"), "outage"),
-        ("gemini", event({"error": {"code": 503, "message": "no", "status": "UNAVAILABLE"}}), "outage"),
-        ("gemini", event(google_quota("PerMinute")), "throttled"),
+        case("gemini", event({"error": {"code": 503, "message": "no", "status": "UNAVAILABLE"}}), "outage"),
+        case("gemini", event(google_quota("PerMinute")), "throttled"),
         ("botocore", aws_event("throttlingException"), "throttled"),
         ("botocore", aws_event("serviceUnavailableException"), "outage"),
         ("botocore", aws_event("modelStreamErrorException"), "other"),

@@ -29,7 +29,7 @@ def output(name, *arguments, given=None):
 
 def objects(text):
     """The objects in a YAML stream, by "Kind/name"."""
-    found = [each for each in yaml.safe_load_all(text) if each]
+    found = [each for each in yaml.load_all(text, yaml.CSafeLoader) if each]
     named = {f"{each['kind']}/{each['metadata']['name']}": each for each in found}
     assert len(named) == len(found), "two objects have one name"
     return named

@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from decimal import Decimal
 
-from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from tests.support.fleet import ROOT
@@ -47,6 +46,8 @@ class Answer(BaseModel):
 
 
 def test_an_async_job_with_two_limits_typed_params_and_a_cached_model(app):
+    from openai import AsyncOpenAI  # Here, since it is slow to import and every test process collects this file.
+
     app.queue("papers", concurrency=2000, per_process=1000)
     app.limit("llm", rate="50000/minute", pause_on=(401, 402))
     app.limit("tokens", rate="200000000/minute")

@@ -1,4 +1,7 @@
-"""The real clients of HTTP and of LLM providers, each making one call to a local server that refuses it."""
+"""The real clients of HTTP and of LLM providers, each making one call to a local server that refuses it.
+
+The large ones are imported at first use, since every test process collects this file and few call them.
+"""
 
 import asyncio
 import importlib
@@ -11,10 +14,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
-import aiohttp
-import anthropic
 import httpx
-import openai
 import pytest
 import requests
 
@@ -77,17 +77,24 @@ def raised_by(client, port, timeout=60):
 
 
 async def _aiohttp(url, timeout):
+    import aiohttp
+
     async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(timeout)) as session:
         await (await session.get(url)).read()
 
 
+@cache
+def _sdk(module, name, url, timeout):
+    return getattr(importlib.import_module(module), name)(base_url=url, api_key="test", max_retries=0, timeout=timeout)
+
+
 def _openai(url, timeout, **options):
-    client = openai.OpenAI(base_url=url, api_key="test", max_retries=0, timeout=timeout)
+    client = _sdk("openai", "OpenAI", url, timeout)
     return list(client.chat.completions.create(model="m", messages=MESSAGES, **options))
 
 
 def _anthropic(url, timeout, **options):
-    client = anthropic.Anthropic(base_url=url, api_key="test", max_retries=0, timeout=timeout)
+    client = _sdk("anthropic", "Anthropic", url, timeout)
     return list(client.messages.create(model="m", max_tokens=1, messages=MESSAGES, **options))
 
 

@@ -16,7 +16,8 @@ Sent = namedtuple("Sent", "name id data")
 
 
 def client_for(url, **options):
-    return httpx.Client(base_url=url, timeout=60, trust_env=False, **options)
+    # The servers speak plain HTTP, and loading the authorities' certificates costs more than most tests.
+    return httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False, **options)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import socket
 import traceback
 from base64 import b64encode
 
-import openai
 import pytest
 
 from fanout_core.model.errors import PauseTask, PermanentError
@@ -53,6 +52,8 @@ def pauses(error):
 
 
 def test_the_official_client_understands_the_mock(llm):
+    import openai  # Here, since it is slow to import and every test process collects this file.
+
     chat = openai.OpenAI(base_url=llm.url, api_key=llm.key, max_retries=0).chat.completions
     request = {"model": llm.model, "messages": [{"role": "user", "content": "hello"}]}
     openai.types.chat.ChatCompletion.model_validate_json(chat.with_raw_response.create(**request).text, strict=True)
