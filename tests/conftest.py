@@ -10,8 +10,8 @@ from tests.support.fleet import Fleet
 from tests.support.postgres import shared_server
 from tests.support.s3 import new_bucket, s3_server
 
-# These take most of a minute each, and would leave the other test processes idle if they began last.
-LONGEST = ("tests/chaos/", "tests/release/test_upgrade.py", "tests/watching/test_fuzzing.py")
+# These take longest, and would leave the other test processes idle if they began last.
+LONGEST = ("tests/chaos/", "tests/release/test_upgrade.py", "tests/workers/test_object_store.py")
 
 
 def pytest_configure():

@@ -56,6 +56,7 @@ def test_a_missing_folder_fails_the_task_and_keeps_an_earlier_file(fleet):
     assert (fleet.folder / "out.jsonl").read_text() == "earlier"
 
 
+@pytest.mark.slow
 def test_run_takes_an_app_from_the_current_folder_and_an_empty_database(empty_url, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from fanout_core import Fanout\napp = Fanout()\n"
@@ -156,6 +157,7 @@ def test_bad_input_gets_one_line_and_stores_nothing(fleet, arguments, message):
     assert list(fleet.client.tasks()) == []
 
 
+@pytest.mark.slow
 def test_database_trouble_gets_one_line_with_no_password(fleet, empty_url):
     with reserved_port() as port:
         nowhere = f"postgresql://me:hunter2@127.0.0.1:{port}/db"

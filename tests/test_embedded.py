@@ -168,6 +168,7 @@ def test_ctrl_c_does_not_reach_postgres(folder, start_command):
     finish(command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", ["command", "command and keeper"])
 def test_a_kill_during_creation_does_no_harm(tmp_path, start_command, victims):
     command = start_command(tmp_path)
@@ -185,6 +186,7 @@ def test_a_kill_during_creation_does_no_harm(tmp_path, start_command, victims):
     assert not pid_file(tmp_path).exists()
 
 
+@pytest.mark.slow
 def test_a_killed_server_comes_back_with_its_data(folder):
     with embedded_database(folder) as url:
         query(url, "CREATE TABLE notes AS SELECT 1 AS n")

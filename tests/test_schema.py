@@ -32,6 +32,7 @@ def test_the_code_names_the_newest_migration():
     assert ScriptDirectory(str(resources.files("fanout_migrations"))).get_heads() == [schema.REVISION]
 
 
+@pytest.mark.slow
 def test_many_pods_migrate_at_once_and_leave_the_users_tables_alone(empty_url, tmp_path):
     query(empty_url, "CREATE TABLE alembic_version AS SELECT 'theirs' AS version_num; CREATE TABLE task AS SELECT 1")
     before = query(empty_url, OUTSIDE)

@@ -27,6 +27,7 @@ def url(own_server):
     return url
 
 
+@pytest.mark.slow
 def test_a_database_is_cloned_and_dropped_while_in_use(own_server, url):
     query(url, "INSERT INTO notes VALUES (1)")
     clone = own_server.create_database(template=url)

@@ -118,6 +118,7 @@ def test_connections_and_locks_stay_flat_under_a_backlog(app, url):
     assert advisory <= 2
 
 
+@pytest.mark.slow
 def test_slow_items_after_quick_ones_are_not_hoarded(fleet):
     fleet.worker(threads=2)
     task = fleet.client.submit("uncapped", [*range(50), *[{"gate": "never"}] * 40])

@@ -52,6 +52,7 @@ def test_an_item_that_always_fails_runs_four_times(fleet):
     ]
 
 
+@pytest.mark.slow
 def test_children_released_together_close_their_task_once(fleet):
     fleet.worker(processes=2, threads=25)
     for round_ in range(15):

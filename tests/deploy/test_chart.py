@@ -25,6 +25,7 @@ def test_it_lints(helm, values):
     output(helm, "lint", "--strict", CHART, "--values=-", given=json.dumps(values))
 
 
+@pytest.mark.slow
 @each_values
 def test_helm_3_and_4_render_the_same(values):
     old, new = (render(values, helm=helm) for helm in ("helm3", "helm"))

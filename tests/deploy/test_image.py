@@ -2,6 +2,7 @@
 
 import tomllib
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -27,6 +28,7 @@ def test_the_chart_asks_for_this_version():
     assert f"\nappVersion: {VERSION}\n" in (CHART / "Chart.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_migrate_waits_for_the_database_as_long_as_it_is_told(fleet, empty_url):
     with Proxy(empty_url) as proxy:
         proxy.refuse()

@@ -124,6 +124,7 @@ def test_ctrl_c_drains_a_run_and_the_printed_command_resumes_it(fleet, environme
     assert len(fleet.notes("start")) == 6
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_hands_running_items_back_at_once(fleet):
     batch = start_batch(fleet)
 

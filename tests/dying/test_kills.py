@@ -53,6 +53,7 @@ def test_a_killed_workers_items_run_again_with_default_settings(fleet):
     assert_only_its_items_run_again(fleet, task, first_runs, "worker", victim.pid)
 
 
+@pytest.mark.slow
 def test_a_manager_killed_while_listing_starts_afresh(fleet):
     fleet.worker()
     task = fleet.client.submit("changing")
@@ -66,6 +67,7 @@ def test_a_manager_killed_while_listing_starts_afresh(fleet):
     assert [record.key for record in task.items()] == [f"new-{position}" for position in range(40)]
 
 
+@pytest.mark.slow
 def test_a_manager_killed_while_dispatching_carries_on(fleet):
     fleet.query(
         """CREATE FUNCTION hold_up() RETURNS trigger LANGUAGE plpgsql AS
@@ -112,6 +114,7 @@ def assert_only_the_first_item_failed(task, cause):
     assert [(record.state, record.attempts) for record in neighbours] == [("succeeded", 1)] * 3
 
 
+@pytest.mark.slow
 def test_an_item_that_kills_its_process_fails_alone(fleet):
     fleet.worker()
     task = fleet.client.submit("rough", with_neighbours("segfault"))
@@ -152,6 +155,7 @@ def test_no_process_outlives_a_killed_supervisor(fleet):
     wait_until(lambda: not any(map(is_running, processes)))
 
 
+@pytest.mark.slow
 def test_a_handlers_subprocesses_end_with_its_process_and_no_others_do(fleet):
     fleet.worker(processes=2, threads=1)
     fleet.client.submit("rough", [{"do": "subprocesses", "once": True, "gate": "never"}] * 2)
@@ -178,6 +182,7 @@ def test_a_handler_may_end_its_own_forks(fleet):
     assert [record.result for record in later.items()] == [process.pid]
 
 
+@pytest.mark.slow
 def test_a_job_that_only_new_workers_know_waits_for_one_and_blocks_nothing(fleet):
     old = fleet.worker(ready=False, CAP=1)
     new = fleet.worker(EXTRA_JOB="novel", CAP=1)

@@ -135,6 +135,7 @@ def test_a_look_for_lapsed_leases_that_an_outage_held_up_reclaims_nobody(fleet):
         assert reclaimed_workers(fleet) == 0
 
 
+@pytest.mark.slow
 def test_workers_wait_for_the_database_and_its_schema_and_say_why(own_server, own_fleet):
     fleet = own_fleet
     own_server.stop()
@@ -173,6 +174,7 @@ def test_a_commit_whose_reply_is_lost_counts_once(fleet):
         assert (len(fleet.notes("step")), lost.is_set()) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_managers_write_whose_reply_is_lost_makes_no_second_child(fleet):
     with Proxy(fleet.url) as proxy:
         fleet.worker(FANOUT_DATABASE_URL=proxy.url)

@@ -105,6 +105,7 @@ def test_a_process_that_may_open_no_connection_gives_its_claims_to_another_worke
         wait_until_ready(worker)
 
 
+@pytest.mark.slow
 def test_max_connections_is_reached_before_the_first_limit(own_fleet):
     fleet = own_fleet
     fleet.client.migrate()
@@ -197,6 +198,7 @@ app.broker.add_middleware(Stop())
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_is_told_to_stop_while_it_starts_is_no_stall(fleet):
     (fleet.folder / "stopping.py").write_text(STOPPED_WHILE_STARTING)
     worker = fleet.worker(ready=False, FANOUT_APP="stopping:app")

@@ -191,6 +191,7 @@ def test_an_array_reads_the_same_wherever_the_window_falls(values, indent, size)
         assert [value for _, value in json_input.read_json_array(pieces)] == values * 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.jsonl", "a.txt"])
 def test_a_large_file_is_not_held_in_memory(name):
     rows = ['"' + "x" * 10_000 + '"'] * 3000

@@ -207,6 +207,7 @@ def test_a_bad_destination_is_refused_early(tmp_path, monkeypatch):
         check_writable(tmp_path / "a.xlsx")
 
 
+@pytest.mark.slow
 @all_formats
 def test_rows_are_not_held_in_memory(format, tmp_path):
     download(format)  # Imports the library, which is not what is measured.

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from decimal import Decimal
 
+import pytest
 from pydantic import BaseModel
 
 from tests.support.fleet import ROOT
@@ -14,6 +15,7 @@ from tests.support.llm import MockLLM
 DAY = ROOT / "examples" / "a_day.py"
 
 
+@pytest.mark.slow
 def test_a_day_pays_only_for_new_calls(url, tmp_path, monkeypatch, capsys):
     assert len(DAY.read_text().splitlines()) < 40
     for number in range(50):

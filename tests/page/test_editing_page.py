@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Item, PermanentError
@@ -11,6 +12,7 @@ from fanout_core.supervisor.inline import inline_worker
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 def test_look_into_an_item_redo_add_retry_rerun_and_delete(site, app):
     page, dialog, parses = site.page, site.page.get_by_role("dialog"), []
 

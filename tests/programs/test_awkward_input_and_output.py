@@ -95,6 +95,7 @@ def test_a_client_with_default_settings_reads_whatever_a_worker_stored(app, tmp_
             assert sum(event.name == "log" for event in events) == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alphabet", ["0123456789abcdefghijklmnopqrstuvwxyz", "ab"], ids=["plain", "compressed"])
 def test_an_export_reads_each_large_item_once(app, url, monkeypatch, alphabet):
     text = "".join(random.Random(0).choices(alphabet, k=65_000))

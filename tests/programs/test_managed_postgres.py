@@ -131,6 +131,7 @@ def test_the_systems_authorities_verify_the_server(encrypted_url, query, tmp_pat
         tasks_at(with_query(changed_url(encrypted_url, host="another.test"), query))
 
 
+@pytest.mark.slow
 def test_commands_wait_for_a_database_that_is_waking(fleet):
     with Proxy(fleet.url) as silent, Proxy(fleet.url) as refusing:
         silent.stall()

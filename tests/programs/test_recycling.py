@@ -41,6 +41,7 @@ def test_a_memory_error_gets_a_fresh_process(fleet, program):
     assert not worker.logs("process_died")
 
 
+@pytest.mark.slow
 def test_a_process_above_its_size_is_replaced(fleet, program):
     program(LEAKING)
     fleet.worker("--max-memory-per-process", "230Mi", threads=1)

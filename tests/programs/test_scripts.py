@@ -40,6 +40,7 @@ def where(item, ctx):
 """
 
 
+@pytest.mark.slow
 def test_standard_output_holds_only_the_commands_result(fleet, program):
     program(NOISY)
     (fleet.folder / "items.txt").write_text("a\n")
@@ -69,6 +70,7 @@ def on_a_terminal(fleet, *arguments):
     return shown.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terminal", [False, True], ids=["to a file", "on a terminal"])
 def test_every_printed_line_arrives_whole(fleet, program, terminal):
     program("""
@@ -118,6 +120,7 @@ def test_a_timeout_ends_the_subprocesses_of_its_run_and_no_others(fleet, program
     wait_until(lambda: not any(map(is_running, kept)))
 
 
+@pytest.mark.slow
 def test_a_subprocess_takes_its_handlers_sigint_and_not_the_terminals(fleet, program):
     program("""
         import signal, subprocess, sys

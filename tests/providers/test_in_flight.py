@@ -42,6 +42,7 @@ def test_an_item_that_kills_a_process_with_2000_in_flight_fails_alone_after_a_fe
     assert (beside[0], beside[-2:], len(beside) <= 7) == (1999, [0, 0], True), beside
 
 
+@pytest.mark.slow
 def test_timeouts_cancels_middleware_and_context_variables_hold_with_no_thread(app, start):
     app.queue("default", concurrency=None, per_process=500)
     variable, seen, threads, started = contextvars.ContextVar("variable", default=None), [], set(), []

@@ -28,6 +28,7 @@ def held(url, key="api"):
     return bool(query(url, "SELECT 1 FROM fanout.pace WHERE limit_name = %s AND patient_until > now()", [key]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("headers", [{}, {"Retry_After": 0.1}], ids=["bare", "Retry-After"])
 def test_an_outage_of_30_backoffs_fails_only_the_items_that_are_bad(app, start, headers):
     app.limit("api", concurrency=8)
@@ -43,6 +44,7 @@ def test_an_outage_of_30_backoffs_fails_only_the_items_that_are_bad(app, start, 
     assert len(provider.statuses(503)) <= 60
 
 
+@pytest.mark.slow
 def test_a_long_outage_spreads_its_probes_over_the_items(app, start):
     app.limit("api")
     provider = Provider()
@@ -90,6 +92,7 @@ def test_one_probe_at_a_time_goes_through_across_workers(fleet):
     assert max(overlaps[25:]) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patience", [0, 0.5, 3600])
 def test_a_task_whose_every_call_fails_ends_and_a_retry_recovers_it(app, url, start, patience):
     app.limit("api", patience=patience)

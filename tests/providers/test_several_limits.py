@@ -88,6 +88,7 @@ def test_a_call_that_waits_for_one_rate_wastes_none_of_the_other(app):
     assert [round(1000 * delay) for delay in reply.answers] == [0, 4, 5, 9, 10, 14]
 
 
+@pytest.mark.slow
 def test_nested_blocks_never_pass_the_outer_rate(app, start, starts):
     app.queue("default", concurrency=None)
     app.limit("a", rate="5/0.25s")

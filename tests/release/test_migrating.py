@@ -121,6 +121,7 @@ def test_an_older_worker_that_has_not_noticed_the_migration_can_claim_nothing(em
         hand.db.close()
 
 
+@pytest.mark.slow
 def test_a_running_worker_stops_claiming_on_a_schema_that_it_cannot_use_and_says_why(fleet):
     with reserved_port() as port, httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as probe:
         worker = fleet.worker("--host", "127.0.0.1", "--port", port, FANOUT_LEASE=3)

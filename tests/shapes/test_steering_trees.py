@@ -111,6 +111,7 @@ def test_a_budget_and_a_parts_pause_stop_the_root(app, start):
     assert (status.succeeded, status.spent) == (20, {"usd": 12})
 
 
+@pytest.mark.slow
 def test_a_subtask_whose_parent_has_failed_is_cancelled(app, start, gate):
     part = app.job("part")(lambda item, ctx: gate.wait())
 

@@ -3,12 +3,15 @@
 import asyncio
 from datetime import datetime
 
+import pytest
+
 from fanout_core import Item
 from fanout_core.server import editing_models, models
 from tests.support.waiting import wait_until
 from tests.watching.support import serving
 
 
+@pytest.mark.slow
 def test_each_surface_leads_down_to_a_sleeping_part_and_back(app, start, fleet):
     part = app.job("part")(lambda item, ctx: ctx.sleep("days", item.data))
     whole = app.job("whole")(lambda item, ctx: ctx.map("parts", part, [Item("p", 86400)]))

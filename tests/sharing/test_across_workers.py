@@ -76,6 +76,7 @@ def test_a_step_outlives_a_crash(fleet):
     assert next(task.items()).result == {"answer": 42, "idempotency_key": paid["idempotency_key"]}
 
 
+@pytest.mark.slow
 def test_a_drain_hands_waiters_back_and_lets_the_holder_finish(fleet):
     worker = fleet.worker(CONCURRENCY=1)
     task = fleet.client.submit("limited", [{"gate": "go"}] * 4)

@@ -39,6 +39,7 @@ def test_running_items_are_recorded_and_nothing_new_starts(app, start, gate, act
     assert outcome(task.wait(30)) == (("completed", 20, 0, 0) if action == "pause" else ("cancelled", 3, 0, 17))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["pause", "cancel"])
 @pytest.mark.parametrize("phase", ["listing", "dispatch"])
 def test_a_stop_while_the_manager_runs(app, start, fleet, gate, monkeypatch, phase, action):

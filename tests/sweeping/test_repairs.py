@@ -173,6 +173,7 @@ def test_a_task_that_stays_locked_is_reported_and_the_others_are_swept(scene):
     assert "lock timeout" in report.problems[locked.id]
 
 
+@pytest.mark.slow
 def test_sweeps_beside_a_busy_worker_find_nothing(scene):
     with inline_worker(scene.app):
         submitted = [scene.quick.submit(params={"count": count}) for count in (0, 1, 1200, 30)]

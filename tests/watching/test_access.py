@@ -162,6 +162,7 @@ def test_with_a_token_any_name_is_answered(locked):
     assert locked.get("/tasks", headers=BEARER | {"Host": "fanout.example"}).status_code == 200
 
 
+@pytest.mark.slow
 def test_serve_refuses_what_cannot_work_and_logs_no_token(fleet):
     unguarded = fleet.start("serve", "--host", "0.0.0.0", "--port", 0)
     homeless = fleet.start("serve", "--port", 0, FANOUT_DATABASE_URL=None)

@@ -39,6 +39,7 @@ def keys(api, task, **params):
     return [item["key"] for page in pages(api, f"/tasks/{task.id}/items", **params) for item in page["items"]]
 
 
+@pytest.mark.slow
 def test_pages_of_each_state_agree_with_the_python_interface(api, task):
     for state in (None, *ItemState):
         expected = [item.key for item in task.items(state)]

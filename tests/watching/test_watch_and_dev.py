@@ -5,6 +5,7 @@ import re
 import signal
 
 import psutil
+import pytest
 
 from fanout_core.supervisor.inline import inline_worker
 from fanout_workers.samples import write_samples
@@ -12,6 +13,7 @@ from tests.support.waiting import wait_until
 from tests.watching.support import client_for, subscribed
 
 
+@pytest.mark.slow
 def test_status_and_watch_say_why_nothing_moves_and_then_show_the_log(fleet, app, job):
     task = job.submit([{"log": ["你好 \x1b[2J[red]"]}, {"permanent": "bad"}])
     fleet.query("UPDATE fanout.task SET progress_at = now() - interval '1 minute'")

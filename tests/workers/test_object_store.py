@@ -83,6 +83,7 @@ def test_a_missing_package_is_named(monkeypatch):
         files.check_writable("s3://bucket/results.csv")
 
 
+@pytest.mark.slow
 def test_documents_come_from_a_bucket_or_an_upload_and_the_root_confines_http(bucket, url, monkeypatch):
     write(f"{bucket}/lab/papers/a b/文[1].pdf", make_pdf(["One"]))
     for name in ("lab/papers/b.txt", "lab/papers/c.xlsx", "lab/papers/.d.txt", "lab-private/e.txt"):
