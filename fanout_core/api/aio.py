@@ -15,7 +15,7 @@ from fanout_core.api.following import Follower
 from fanout_core.api.job import Job
 from fanout_core.api.running import Runner
 from fanout_core.api.task import Task, numbers_of
-from fanout_core.api.waiting import POLL, endings, watch_items
+from fanout_core.api.waiting import POLL, endings
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import Event, ItemRecord, TaskStatus
 from fanout_core.telemetry import logs
@@ -89,7 +89,7 @@ class AsyncTask:
 
     def items(self, state: ItemState | str | None = None, follow: bool = False) -> AsyncGenerator[ItemRecord, None]:
         """See Task.items."""
-        return awaiting.stream(self._backend, watch_items(self._backend, self._number, state, follow))
+        return awaiting.stream(self._backend, self.sync._watch_items(state, follow))
 
     def events(self, after: int | None = None) -> AsyncGenerator[Event, None]:
         """See Task.events."""

@@ -8,15 +8,33 @@ from typing import Any
 from fanout_core.api.backend import Backend
 from fanout_core.api.job import Job
 from fanout_core.api.options import Options, find_job
+from fanout_core.api.parts import guarded
 from fanout_core.api.task import Task
+from fanout_core.api.waiting import Watch
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.errors import InvalidInput, Misuse, UnknownJob
 from fanout_core.model.parsing import check_name
+from fanout_core.model.states import ItemState
+from fanout_core.model.values import ItemRecord, TaskStatus
 from fanout_core.runtime.run.run import Run
 from fanout_core.store import subtasks
 from fanout_core.store.batches import spooled
 from fanout_core.store.database import patiently
 from fanout_core.telemetry import traces
+
+
+class Subtask(Task):
+    """What `ctx.map` returns."""
+
+    _checked = False
+
+    def _status(self) -> TaskStatus:
+        self._checked = True
+        return super()._status()
+
+    def _watch_items(self, state: ItemState | str | None, follow: bool) -> Watch[ItemRecord]:
+        records = super()._watch_items(state, follow)
+        return records if self._checked or state is not None else guarded(records, super()._status)
 
 
 class AppTasks:
@@ -54,4 +72,4 @@ class AppTasks:
         ended = patiently(lambda: subtasks.has_ended(run.session.db, subtask))
         if ended is None:
             raise Misuse(f"its subtask {subtask} is gone from the database; redo the item with that name in `refresh`")
-        return self.get(subtask) if ended else None
+        return Subtask(self._backend, subtask) if ended else None

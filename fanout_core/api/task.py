@@ -12,7 +12,7 @@ from fanout_core.api import editing
 from fanout_core.api.backend import Backend
 from fanout_core.api.following import Follower
 from fanout_core.api.running import Runner
-from fanout_core.api.waiting import POLL, blocking, endings, status_of, watch_items
+from fanout_core.api.waiting import POLL, Watch, blocking, endings, status_of, watch_items
 from fanout_core.model import money
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, no_such_task
 from fanout_core.model.states import Changed, ItemState
@@ -50,7 +50,7 @@ class Task:
 
     def status(self) -> TaskStatus:
         """A snapshot of its state and counters."""
-        return status_of(self._backend, self._number)
+        return self._status()
 
     def wait(self, timeout: float | None = None, stop_on_pause: bool = False) -> TaskStatus:
         """Return its status once it has closed and `on_finish` has ended.
@@ -86,7 +86,7 @@ class Task:
 
         With `follow`, it waits for each item's outcome in turn, and ends when the task has closed.
         """
-        return blocking(self._backend, watch_items(self._backend, self._number, state, follow))
+        return blocking(self._backend, self._watch_items(state, follow))
 
     def item(self, key: str) -> ItemDetails:
         """One item's record, with the `history` of its failed runs and its stored `steps`. Raises NotFound."""
@@ -160,6 +160,12 @@ class Task:
     def delete(self) -> None:
         """Remove a task that has ended, with all that is kept of it, and free its key."""
         editing.delete(self._backend, self._number)
+
+    def _status(self) -> TaskStatus:
+        return status_of(self._backend, self._number)
+
+    def _watch_items(self, state: ItemState | str | None, follow: bool) -> Watch[ItemRecord]:
+        return watch_items(self._backend, self._number, state, follow)
 
     def _stream_events(self, follower: Follower) -> Iterator[Event]:
         changed = threading.Event()

@@ -59,8 +59,10 @@ def run(
     params, amounts = options.parse_params(param), options.parse_budget(budget)
     if job is None and task_id is None:
         raise typer.BadParameter("name a job, or a task to resume with --task")
-    if task_id is not None and sample is not None:
-        raise typer.BadParameter("a sample is for a new task, so it cannot go with --task", param_hint="--sample")
+    for_new = {"--items": items, "--param": param, "--key": key, "--priority": priority, "--max-failed": max_failed}
+    for name, value in (for_new | {"--group": group, "--sample": sample}).items():
+        if task_id is not None and value:
+            raise typer.BadParameter("it is for a new task, so it cannot go with --task", param_hint=name)
     if out is not None:
         files.check_writable(out)
     with options.open_app(app_spec) as app:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from fanout_core.api import Job, Task
 from fanout_core.api.options import unknown_job
+from fanout_core.api.parts import guarded
 from fanout_core.api.subtasks import AppTasks
 from fanout_core.model import money, typed
 from fanout_core.model.encoding import describe
@@ -29,18 +30,22 @@ _ids = count(2)
 class LocalTask:
     """The part of a closed Task that a parent reads."""
 
-    def __init__(self, status: TaskStatus, records: list[ItemRecord]) -> None:
+    def __init__(self, status: TaskStatus, records: list[ItemRecord], *, checked: bool = True) -> None:
         self.id, self.params = status.id, status.params
         self._status = status
         self._records = records
+        self._checked = checked
 
     def status(self) -> TaskStatus:
+        self._checked = True
         return self._status
 
     def wait(self, timeout: float | None = None) -> TaskStatus:
         return self._status
 
     def items(self, state: ItemState | str | None = None) -> Iterator[ItemRecord]:
+        if state is None and not self._checked:
+            return guarded(self._records, self.wait)
         wanted = None if state is None else parse_state(ItemState, state)
         return (record for record in self._records if wanted in (None, record.state))
 
@@ -61,7 +66,8 @@ class LocalTasks:
         return cast(Task, next(task for task in self._parent.subtasks if task.id == str(number)))
 
     def ended(self, run: Run, subtask: int) -> Task:
-        return self.get(subtask)
+        task = cast(LocalTask, self.get(subtask))
+        return cast(Task, LocalTask(task.status(), list(task.items()), checked=False))
 
     def submit(self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object) -> int:
         jobs = cast(AppTasks, self._parent.job.definition.tasks).jobs

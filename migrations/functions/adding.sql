@@ -18,13 +18,15 @@ BEGIN
 END $$;
 
 -- Revoke the runs of these items, so that no outcome or step of theirs counts, and cancel their open subtasks.
--- The caller holds the task's row.
+-- on_item is spared their old outcomes, which it would get beside the new data. The caller holds the task's row.
 CREATE OR REPLACE FUNCTION fanout.call_off(t fanout.task, p_positions integer[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM fanout.stop_task(s.id, 'cancelled', NULL) FROM fanout.unfinished_below(t) s
     WHERE t.maps AND s.parent_id = t.id AND s.ancestor_positions[cardinality(s.ancestors)] = ANY (p_positions);
     DELETE FROM fanout.queue WHERE message_id = ANY (ARRAY(SELECT fanout.message_id(t.id, p) FROM unnest(p_positions) p));
+    DELETE FROM fanout.outbox WHERE task_id = t.id AND id = ANY (ARRAY(
+        SELECT id FROM fanout.outbox WHERE task_id = t.id AND (position IN (SELECT unnest(p_positions))) IS TRUE FOR UPDATE SKIP LOCKED));
     DELETE FROM fanout.parked WHERE task_id = t.id AND position = ANY (p_positions);
 END $$;
 

@@ -93,11 +93,11 @@ BEGIN
     PERFORM fanout.pause_task(t.id, p_reason);
 END $$;
 
--- Undo a pause that was made for this reason, and no other.
+-- Undo a pause that was made for this reason, and no other. A subtask is resumed only with its root.
 CREATE OR REPLACE FUNCTION fanout.resume_from(p_task bigint, p_reason text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM fanout.task WHERE id = p_task AND state = 'paused' AND error = p_reason FOR NO KEY UPDATE;
+    PERFORM FROM fanout.task WHERE id = p_task AND state = 'paused' AND error = p_reason AND parent_id IS NULL FOR NO KEY UPDATE;
     IF FOUND THEN
         PERFORM fanout.restart_task(p_task);
     END IF;

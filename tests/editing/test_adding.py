@@ -3,7 +3,10 @@
 import pytest
 
 from fanout_core import Conflict, InvalidInput, Item, PermanentError
+from fanout_core.store import editing
+from fanout_core.store.batches import spooled
 from tests.editing.support import counts, named
+from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 from tests.support.uploads import declare_reader, upload
 from tests.support.waiting import wait_until
@@ -111,3 +114,35 @@ def test_uploads_differ_by_their_content(app, url, start, monkeypatch, tmp_path,
         task.wait(60)
         assert [record.result for record in task.items()] == [["one"], ["owt"]]
         assert post(f"/tasks/{task.id}/add", files).json()["changed"] == 0
+
+
+def test_on_item_never_gets_an_old_outcome_with_new_data(app, job, start):
+    had = []
+    job.on_item(lambda record, connection: had.append((record.data, record.result[0])))
+    worker = HandWorker(app)
+    task = job.submit([Item("a", "old")])
+    worker.settle_and_claim([run._replace(payload='["old"]') for run in worker.settle_and_claim(free_threads=1)])
+    assert task.add([Item("a", "new")], changed="replace") == 1
+    start()
+    task.wait(60)
+    assert had == [("new", "new")]
+
+
+@pytest.mark.slow
+def test_matching_many_items_takes_a_pass_and_not_one_for_each(app, url, job, fleet):
+    """Comparing each with each would take many minutes here."""
+    many = 40_000
+    task = job.submit((Item(f"k{n}", n) for n in range(many)), key="k")
+    assert job.submit((Item(f"k{n}", n) for n in reversed(range(many))), key="k") == task
+    assert task.add((Item(f"k{n}", n * (n % 2)) for n in range(many)), changed="replace") == many // 2 - 1
+    task.cancel()
+    assert task.add((Item(f"k{n}", n % 7 + 0.5) for n in range(many)), changed="replace") == many
+    task.cancel()
+    task.retry_failed(refresh=["ask"])
+    job.items(lambda params: [n % 7 + 0.5 for n in range(many + 3)])
+    task.add()
+    worker = HandWorker(app)
+    worker.control.append("work.relister")
+    [run] = worker.settle_and_claim(free_threads=1, children=False)
+    with spooled(job.definition.lister({}), numbered=False) as listed:
+        assert editing.add(app.backend.db, run.task_id, run.token, listed).changed == 3

@@ -132,6 +132,7 @@ def test_repeating_a_command_undoes_neither_its_sample_nor_a_persons_pause(app, 
     [task] = app.tasks()
     assert counts(task.status()) == ("paused", 10, 3, 0, 0)
     assert [json.loads(line)["state"] for line in fleet.run(*command).stdout.splitlines()] == ["succeeded"] * 10
+    assert "cannot go with" in fleet.run("run", "--task", task.id, "--param", "count:=20").stderr
     task.redo(["0"])
     task.pause()
     assert (fleet.run(*command).returncode, counts(task.status())) == (1, ("paused", 10, 9, 0, 0))

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from fanout_core import Fanout
+from fanout_core import Conflict, Fanout
 from fanout_core.api import uploading
 from fanout_core.supervisor.inline import inline_worker
 from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid
@@ -108,6 +108,26 @@ def test_a_dump_keeps_its_spending_cache_history_subtasks_and_sleeps(empty_url, 
         assert sorted(item.result for item in sampled.items()) == ["after", "after", "before"]
         assert [item.result for item in again.items()] == ["before", "after"]
         assert [item.result for item in parent.items()] == [[["before", "after"]] * 2]
+
+
+@pytest.mark.parametrize("revision", REVISIONS[1:])
+def test_a_dump_keeps_its_keys_samples_and_reasons_for_stopping(empty_url, revision):
+    query(empty_url, dump_of(revision))
+    with closing(Fanout(empty_url)) as app:
+        declare(app)
+        paid, _ = declare_paid(app, "after")
+        app.migrate()
+        [spent], [sampled], [cancelled] = (app.tasks(key=key) for key in ("spent", "sampled", "cancelled"))
+        assert paid.submit(["cached", "corrupt"], key="spent", group="customer") == spent
+        assert paid.submit(["cached", "corrupt"], key="spent") != spent
+        with pytest.raises(Conflict, match="other items"):
+            paid.submit(range(4), key="sampled")
+        assert paid.submit(range(3), key="sampled", sample=1, budget={"usd": 9}).status().budget == {"usd": 9}
+        sampled.cancel()
+        sampled.retry_failed()
+        cancelled.redo(["0"])
+        assert (sampled.run(progress=False).status().paused_by, sampled.status().succeeded) == ("sample", 1)
+        assert cancelled.run(progress=False).status().state == "cancelled"
 
 
 @pytest.mark.parametrize("revision", REVISIONS[1:])
