@@ -25,7 +25,7 @@ def resubmit(
         raise no_such_task(str(task_id))
     check_first_params(new, task_id, first.params, catalog)
     taken = f"the key {new.key!r} belongs to task {task_id} of {new.job!r}, which"
-    if first.lists is False if items is None else not editing.has_items(db, task_id, items):
+    if not _has_items(db, task_id, first, items):
         raise Conflict(f"{taken} has other items; add these to that task, or use another key")
     if options.sample not in (None, first.sample):
         sample = "no sample" if first.sample is None else f"a sample of {first.sample}"
@@ -34,3 +34,20 @@ def resubmit(
         raise Conflict(f"{taken} does not refresh those steps; use another key")
     budget = None if options.budget is None else money.as_text(money.check_amounts(options.budget, "budget"))
     editing.resubmit(db, task_id, new, budget)
+
+
+def is_same_work(db: Database, catalog: Catalog, task_id: int, new: NewTask, items: Iterable[ItemBatch] | None) -> bool:
+    """Whether a task has this job, these params and these items."""
+    if (first := editing.submitted(db, task_id)) is None or first.job != new.job:
+        return False
+    try:
+        check_first_params(new, task_id, first.params, catalog)
+    except Conflict:
+        return False
+    return _has_items(db, task_id, first, items)
+
+
+def _has_items(
+    db: Database | CallerTransaction, task_id: int, first: editing.Submitted, items: Iterable[ItemBatch] | int | None
+) -> bool:
+    return first.lists is not False if items is None else editing.has_items(db, task_id, items)

@@ -9,6 +9,7 @@ from fanout_core.api.backend import Backend
 from fanout_core.api.job import Job
 from fanout_core.api.options import Options, find_job
 from fanout_core.api.parts import guarded
+from fanout_core.api.resubmitting import is_same_work
 from fanout_core.api.task import Task
 from fanout_core.api.waiting import Watch
 from fanout_core.model.catalog import Catalog
@@ -48,7 +49,10 @@ class AppTasks:
     def get(self, number: int) -> Task:
         return Task(self._backend, number)
 
-    def submit(self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: Any) -> int:
+    def submit(
+        self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: Any, earlier: int | None
+    ) -> int:
+        """Returns the `earlier` subtask if that is the same work. Otherwise a new one takes its place."""
         db, claim = run.session.db, run.claim
         assert claim.position is not None
         try:
@@ -62,11 +66,19 @@ class AppTasks:
                 with spooled(() if items is None else items) as spool:
                     new = replace(new, total=None if items is None else spool.total, options=options)
                     parent = subtasks.Parent(run.task.id, claim.position, claim.token, step)
+                    if earlier is not None:
+                        given = None if items is None else spool
+                        if patiently(lambda: is_same_work(db, self._catalog, earlier, new, given)):
+                            return earlier
+                        patiently(lambda: subtasks.detach(db, parent, earlier))
                     subtask = patiently(lambda: subtasks.create(db, parent, new, spool))
                 span.set("task_id", str(subtask))
             return subtask
         except (InvalidInput, UnknownJob) as error:
             raise Misuse(f"ctx.map: {error}") from None
+
+    def predates_retry(self, run: Run, subtask: int) -> bool:
+        return patiently(lambda: subtasks.predates_retry(run.session.db, subtask))
 
     def ended(self, run: Run, subtask: int) -> Task | None:
         ended = patiently(lambda: subtasks.has_ended(run.session.db, subtask))

@@ -59,6 +59,23 @@ def _submit(db: Database, parent: Parent, new: tasks.NewTask, spool: Spool) -> i
         return int(subtask)
 
 
+def predates_retry(db: Executor, subtask: int) -> bool:
+    return db.rows("SELECT fanout.predates_retry(s) FROM fanout.task s WHERE id = %(id)s", {"id": subtask}) == [(True,)]
+
+
+def detach(db: Database, parent: Parent, subtask: int) -> None:
+    """Cancel a subtask and have its item forget it, if the claim stands."""
+    forgotten = db.write(
+        """DELETE FROM fanout.step WHERE (task_id, position, name) = (%(parent)s, %(position)s, %(step)s) AND EXISTS (
+               SELECT FROM fanout.queue
+               WHERE message_id = fanout.message_id(%(parent)s, %(position)s) AND token = %(token)s FOR SHARE)
+           RETURNING true""",
+        parent._asdict(),
+    )
+    if forgotten:
+        tasks.control(db, subtask, "cancel")
+
+
 def has_ended(db: Database, subtask: int) -> bool | None:
     """None if there is no such task. After a retry of its parent item, a subtask that had failures is retried."""
     with _unless_stopped():

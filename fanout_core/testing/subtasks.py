@@ -65,11 +65,16 @@ class LocalTasks:
     def get(self, number: int) -> Task:
         return cast(Task, next(task for task in self._parent.subtasks if task.id == str(number)))
 
+    def predates_retry(self, run: Run, subtask: int) -> bool:
+        return False
+
     def ended(self, run: Run, subtask: int) -> Task:
         task = cast(LocalTask, self.get(subtask))
         return cast(Task, LocalTask(task.status(), list(task.items()), checked=False))
 
-    def submit(self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object) -> int:
+    def submit(
+        self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object, earlier: int | None
+    ) -> int:
         jobs = cast(AppTasks, self._parent.job.definition.tasks).jobs
         if not isinstance(job, Job) and job not in jobs:
             raise Misuse(f"ctx.map: {unknown_job(str(job), jobs)}")

@@ -66,17 +66,23 @@ BEGIN
     RETURN p_subtask;
 END $$;
 
--- Whether a subtask has ended, or null if there is none. One that did not succeed is retried first, if its parent item
--- has been retried or redone since it last opened: it may have been cancelling still at that moment.
+-- Whether a subtask's parent item has been retried or redone since the subtask last opened.
+CREATE OR REPLACE FUNCTION fanout.predates_retry(s fanout.task) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(s.reopened_at, s.created_at) < (
+        SELECT revived_at FROM fanout.item WHERE task_id = s.parent_id AND position = s.ancestor_positions[cardinality(s.ancestors)]);
+END $$;
+
+-- Whether a subtask has ended, or null if there is none. One that did not succeed is retried first, if it predates a
+-- retry: it may have been cancelling still at that moment.
 CREATE OR REPLACE FUNCTION fanout.subtask_ended(p_subtask bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     s fanout.task;
 BEGIN
     SELECT * INTO s FROM fanout.task WHERE id = p_subtask;
-    IF s.closed_at IS NOT NULL AND coalesce(s.reopened_at, s.created_at) < (
-        SELECT revived_at FROM fanout.item WHERE task_id = s.parent_id AND position = s.ancestor_positions[cardinality(s.ancestors)])
-    THEN
+    IF s.closed_at IS NOT NULL AND fanout.predates_retry(s) THEN
         PERFORM fanout.lock_edits(s.id);
         PERFORM FROM fanout.task WHERE id = s.parent_id AND state = 'processing' FOR NO KEY UPDATE;
         IF NOT FOUND THEN

@@ -87,6 +87,28 @@ def test_a_retry_runs_only_the_failed_parts_and_retention_takes_the_tree(app, st
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("mended", [{"parts": [1, 2]}, {"params": {"by": 2}}, {}])
+def test_a_retry_makes_a_new_subtask_only_for_other_work(app, start, mended):
+    code, calls = {"parts": [1, 3], "params": {"by": 1}, "broken": True}, []
+    part = app.job("part")(lambda item, ctx: calls.append(item.data) or item.data * ctx.params["by"])
+
+    @app.job("whole")
+    def whole(item, ctx):
+        gathered = results(ctx.map("parts", part, iter(code["parts"]), params=code["params"]))
+        if code["broken"]:
+            raise PermanentError("no")
+        return gathered
+
+    start()
+    task = whole.submit([1])
+    assert task.wait(60).failed == 1
+    code.update(mended, broken=False)
+    task.retry_failed()
+    task.wait(60)
+    assert results(task) == [[each * code["params"]["by"] for each in code["parts"]]]
+    assert len(calls) == (4 if mended else 2)
+
+
 def test_a_budget_and_a_parts_pause_stop_the_root(app, start):
     revoked = []
 

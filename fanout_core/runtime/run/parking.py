@@ -26,8 +26,13 @@ class Tasks(Protocol):
 
     def get(self, number: int) -> "Task": ...
 
-    def submit(self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object) -> int:
+    def submit(
+        self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object, earlier: int | None
+    ) -> int:
         """Make the subtask, and store its id as that step."""
+
+    def predates_retry(self, run: Run, subtask: int) -> bool:
+        """Whether its item has been retried or redone since it last opened, and so may want other parts by now."""
 
     def ended(self, run: Run, subtask: int) -> "Task | None":
         """The subtask, once it has closed and its `on_finish` has ended."""
@@ -93,10 +98,11 @@ class Map:
         run.scope.timeout.pause(1)
         try:
             stored = run.session.steps.load(run.claim, self._step, None).result().value
-            if stored is not None:
-                return (subtask := int(loads(stored))), run.job.tasks.ended(run, subtask)
-            run.claim.steps_stored.add(self._step)
-            return run.job.tasks.submit(run, self._step, *self._arguments), None
+            subtask = earlier = None if stored is None else int(loads(stored))
+            if subtask is None or run.job.tasks.predates_retry(run, subtask):
+                run.claim.steps_stored.add(self._step)
+                subtask = run.job.tasks.submit(run, self._step, *self._arguments, earlier)
+            return subtask, run.job.tasks.ended(run, subtask) if subtask == earlier else None
         except Exception:
             del run.uses[self._step]  # It may be tried again.
             raise
