@@ -207,6 +207,7 @@ def test_under_load_nothing_is_lost_or_paid_twice_wherever_the_migration_is_kill
     assert fleet.query("SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()") == [(0,)]
 
     if release == released.LAST:
+        wait_until(lambda: fleet.query("SELECT 1 FROM fanout.worker WHERE stall_cause = 'schema'"))  # At a renewal.
         listed = json.loads(fleet.run("workers", "--json").stdout)
         assert [(each["version"], bool(each["stall"])) for each in listed] == [
             (release.version, True),
