@@ -17,7 +17,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 def test_the_lock_file_pins_what_the_image_needs():
     lines = (ROOT / "requirements.lock").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    extras = [line for extra in ("server", "documents", "xlsx") for line in PROJECT["optional-dependencies"][extra]]
+    optional = PROJECT["optional-dependencies"]
+    extras = [line for extra in ("server", "documents", "s3", "xlsx") for line in optional[extra]]
     for needed in map(Requirement, PROJECT["dependencies"] + extras):
         pinned = pins.get(canonicalize_name(needed.name))
         assert pinned and pinned in needed.specifier, f"{needed}: run `make lock`"
