@@ -109,6 +109,7 @@ def test_a_retry_makes_a_new_subtask_only_for_other_work(app, start, mended):
     assert len(calls) == (4 if mended else 2)
 
 
+@pytest.mark.slow
 def test_a_budget_and_a_parts_pause_stop_the_root(app, start):
     revoked = []
 
