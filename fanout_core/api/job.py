@@ -109,7 +109,8 @@ class Job(Generic[R]):
     ) -> Task:
         """Start a task over `items`: Items or JSON values. With None, the job's `items` function lists them.
 
-        The same `key` returns the first task, or raises Conflict if the params differ. A higher `priority` goes first.
+        The same `key` in a group returns the first task, with any new bounds, or raises Conflict if the work differs.
+        A higher `priority` goes first.
         Past `max_failed`, a count or "5%", the task fails and the rest is cancelled.
         Each `group`, such as a customer, takes turns with the others, and its tasks share its turns.
         A `budget`, such as {"usd": 50}, pauses it before it is passed. A `sample` runs that many items, and pauses.
