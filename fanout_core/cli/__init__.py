@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import typer
 
 from fanout_core.cli import batch, cache, capacity, display, editing, schedules, services, serving, tasks, upkeep
 from fanout_core.model.errors import FanoutError
+from fanout_core.model.masking import mask
 from fanout_core.model.version import VERSION
 
 cli = typer.Typer(
@@ -57,3 +59,5 @@ def main() -> None:
     except FanoutError as error:
         print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)  # noqa: T201
         sys.exit(1)
+    except Exception:
+        sys.exit(mask(traceback.format_exc()).rstrip())

@@ -6,6 +6,7 @@ from typing import Any
 
 from fanout_core.model import conversion
 from fanout_core.model.errors import InvalidInput, Misuse, PermanentError
+from fanout_core.model.masking import mask
 
 MAX_ITEMS = 10_000_000
 DATA_LIMIT = 64 * 1024  # Also for a task's params.
@@ -13,6 +14,7 @@ RESULT_LIMIT = 4 * 1024 * 1024  # Also for a step.
 MAX_DEPTH = 100
 KEY_LIMIT = 1024  # Well inside the 2,700 bytes that an index entry can hold.
 LINE_LIMIT = 7000  # For log lines and error texts.
+_LONGEST_CREDENTIAL = 8192  # So much is masked beyond a cut, which could otherwise leave the start of one.
 
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=conversion.json_form
@@ -95,6 +97,11 @@ def check_key(key: object) -> str:
 
 
 def storable(text: str, limit: int = LINE_LIMIT) -> str:
+    """An error's or a log line's text, masked and fit for a text column."""
+    return fitted(mask(text[: limit + _LONGEST_CREDENTIAL]), limit)
+
+
+def fitted(text: str, limit: int = LINE_LIMIT) -> str:
     """Spell out what a text column cannot hold, and cut to `limit` bytes on a character boundary."""
     spelled = text[:limit].replace("\0", "\\x00").encode(errors="backslashreplace")
     return spelled[:limit].decode(errors="ignore")

@@ -2,6 +2,8 @@
 
 import math
 
+from fanout_core.model.masking import mask
+
 
 class PermanentError(Exception):
     """Raise in a handler to fail the item now, with no retry."""
@@ -41,7 +43,10 @@ class TimedOut(BaseException):
 
 
 class FanoutError(Exception):
-    """The base of the errors that Fanout raises. Its text is one line that names the cause."""
+    """The base of the errors that Fanout raises. Its text is one line that names the cause, and shows no credential."""
+
+    def __str__(self) -> str:
+        return mask(super().__str__())
 
 
 class InvalidInput(FanoutError, ValueError):

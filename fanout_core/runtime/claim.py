@@ -39,6 +39,7 @@ class Claim(MessageProxy):
     refreshed: Mapping[str, int] = {}  # and how often each of its steps has been refreshed.
     settlement: Settlement | None = None
     error: BaseException | None = None  # What a job's code raised, for middleware to see.
+    unlogged: BaseException | None = None  # What an ordinary actor raised, until it is known whether a retry follows.
 
     def __init__(self, row: list[Any], task: ClaimedTask | None) -> None:
         self.message_id: str = row[0]

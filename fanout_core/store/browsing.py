@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fanout_core.model.encoding import dumps, storable
+from fanout_core.model.encoding import dumps, fitted
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import ItemRecord, TaskStatus
 from fanout_core.store import editing, items, tasks
@@ -48,8 +48,8 @@ def item_page(
     values = {
         "task": task_id,
         "state": wanted.state,
-        "error": wanted.error and storable(wanted.error),
-        "text": wanted.text and _in_any_case(wanted.text, storable),
+        "error": wanted.error and fitted(wanted.error),
+        "text": wanted.text and _in_any_case(wanted.text, fitted),
         "json_text": wanted.text and _in_any_case(wanted.text, lambda text: dumps(text)[1:-1]),
     }
     if wanted.key is not None:

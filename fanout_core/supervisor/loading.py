@@ -10,6 +10,7 @@ from pathlib import Path
 from fanout_core.api import Fanout
 from fanout_core.model.encoding import describe
 from fanout_core.model.errors import InvalidInput
+from fanout_core.telemetry import sources
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGPIPE)
 
@@ -32,6 +33,7 @@ def load_app(spec: str) -> Fanout:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     del sys.argv[1:]  # They are Fanout's, and a script may parse its own as it is imported.
+    sources.keep_all()
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:

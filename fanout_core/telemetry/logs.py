@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 import structlog
@@ -12,6 +13,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from fanout_core.model.encoding import storable
 from fanout_core.model.settings import Settings
+from fanout_core.telemetry.masked_logs import log_threads_errors, mask_event, mask_records
 
 
 class Subject(Protocol):
@@ -24,8 +26,12 @@ subject: ContextVar[Subject | None] = ContextVar("fanout_log_subject", default=N
 _LEVELS = logging.getLevelNamesMapping()
 _TRACEBACK_BYTES = 20_000  # An exception's text can be a whole document, or not be valid UTF-8.
 
-# At INFO these log each request, migration step or thread start.
-_CHATTY = ("alembic", "httpx", "httpcore", "dramatiq.middleware.asyncio", "dramatiq.worker.Worker")
+# At INFO these log each request, retry, migration step or thread start.
+_CHATTY = (
+    *("httpx", "httpcore", "httpx2", "httpcore2", "azure.core.pipeline.policies.http_logging_policy"),
+    *("openai._base_client", "anthropic._base_client", "google_genai.models", "LiteLLM"),
+    *("alembic", "dramatiq.middleware.asyncio", "dramatiq.middleware.retries", "dramatiq.worker.Worker"),
+)
 
 
 class _CurrentStderr(logging.Handler):
@@ -55,11 +61,12 @@ def configure(settings: Settings) -> None:
     """Set up what the app has not, once it has been imported: JSON lines, or readable ones on a terminal."""
     level = _LEVELS[settings.log_level.upper()]
     root = logging.getLogger()
-    for name in ("fanout_core", *_CHATTY):
-        if not logging.getLogger(name).level:
-            logging.getLogger(name).setLevel(level if name == "fanout_core" else max(level, logging.WARNING))
+    if not logging.getLogger("fanout_core").level:
+        logging.getLogger("fanout_core").setLevel(level)
+    _tame_libraries(level)
+    log_threads_errors()
     if structlog.is_configured():
-        _join_apps_structlog()
+        _join_apps_structlog(keep_to_level=True)
     if not all(map(_is_default, root.handlers)):
         return default_to_stdlib()
 
@@ -87,7 +94,7 @@ def configure(settings: Settings) -> None:
         else structlog.processors.JSONRenderer(skipkeys=True)
     )
     handler = _CurrentStderr()
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=[*shared, mask_event]))
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
 
@@ -97,11 +104,14 @@ def default_to_stdlib() -> None:
 
     structlog's own default prints each traceback with its local variables, which is slow and can show keys.
     """
-    if not structlog.is_configured():
+    _tame_libraries(logging.WARNING)
+    if structlog.is_configured():
+        _join_apps_structlog(keep_to_level=False)
+    else:
         renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
         context: list[Processor] = [structlog.contextvars.merge_contextvars, _add_subject]
         structlog.configure(
-            processors=[structlog.stdlib.filter_by_level, *context, *_TRACEBACKS, renderer],
+            processors=[structlog.stdlib.filter_by_level, *context, *_TRACEBACKS, mask_event, renderer],
             logger_factory=structlog.stdlib.LoggerFactory(),
         )
 
@@ -119,6 +129,19 @@ def stdlib_meanwhile() -> Iterator[None]:
             structlog.reset_defaults()
 
 
+def warn_of_cut_runs(count: int) -> None:
+    detail = "they were cut off unfinished, so they run again and repeat whatever no step has stored"
+    structlog.get_logger(__name__).warning("runs_cut", runs=count, detail=detail)
+
+
+def _tame_libraries(level: int) -> None:
+    """Their lines are masked, and the chatty ones keep to warnings unless the app has given them a level."""
+    mask_records()
+    for logger in map(logging.getLogger, _CHATTY):
+        if not logger.level:
+            logger.setLevel(max(level, logging.WARNING))
+
+
 def _is_default(handler: logging.Handler) -> bool:
     """Whether it shows no choice of the app's. Any library's call of `logging.warning` leaves such a handler."""
     return isinstance(handler, logging.NullHandler) or (
@@ -130,21 +153,22 @@ def _is_default(handler: logging.Handler) -> bool:
     )
 
 
-def _join_apps_structlog() -> None:
-    """Fanout's processors go first, so that the app's see, and can hide, all that they add."""
+def _join_apps_structlog(*, keep_to_level: bool) -> None:
+    """Fanout's processors go first, so that the app's see all that they add. Masking goes just before its renderer."""
     processors = structlog.get_config()["processors"]
     if _add_subject not in processors:
-        structlog.configure(processors=[_prepare_own_line, _add_subject, *processors])
+        first: list[Processor] = [partial(_prepare_own_line, keep_to_level), _add_subject]
+        structlog.configure(processors=[*first, *processors[:-1], mask_event, *processors[-1:]])
 
 
-def _prepare_own_line(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
+def _prepare_own_line(keep_to_level: bool, logger: WrappedLogger, method: str, event: EventDict) -> EventDict:
     """Fanout's own lines keep to its level, and their tracebacks are text, whatever the app's renderer would show."""
     frame = sys._getframe(1)
     while (module := str(frame.f_globals.get("__name__"))).startswith("structlog.") and frame.f_back:
         frame = frame.f_back
     if not module.startswith("fanout_core."):
         return event
-    if _LEVELS.get(method.upper(), logging.ERROR) < logging.getLogger(module).getEffectiveLevel():
+    if keep_to_level and _LEVELS.get(method.upper(), logging.ERROR) < logging.getLogger(module).getEffectiveLevel():
         raise structlog.DropEvent
     return _shorten_traceback(logger, method, structlog.processors.format_exc_info(logger, method, event))
 

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import sys
+import traceback as tracebacks
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from fanout_core.model.encoding import describe
 from fanout_core.model.errors import Interrupted, Parked
+from fanout_core.model.masking import mask
 from fanout_core.model.states import Outcome
 from fanout_core.model.version import VERSION
 
@@ -125,12 +128,39 @@ class _RunSpan(_Recorded):
                 if settlement.outcome in _FAILURES and self.claim.error is not None:
                     self._fail(self.claim.error)
                     with suppress(Exception):  # Its own __str__ may raise.
-                        self._span.record_exception(self.claim.error)
+                        self._span.record_exception(self.claim.error, _masked_texts(self.claim.error))
+
+
+def _masked_texts(error: BaseException) -> dict[str, str]:
+    stack = "".join(tracebacks.format_exception(error))
+    return {"exception.message": mask(str(error)), "exception.stacktrace": mask(stack)}
+
+
+@cache
+def _mask_spans_of(provider: Any) -> None:
+    """The spans of an instrumented HTTP client begin with the request's URL."""
+    if not hasattr(provider, "add_span_processor"):
+        return
+    from opentelemetry.sdk import trace
+
+    class Masking(trace.SpanProcessor):
+        def on_start(self, span: trace.Span, parent_context: "Context | None" = None) -> None:
+            given = dict(span.attributes or {})
+            if (masked := mask(given)) != given:
+                span.set_attributes(masked)
+
+        def force_flush(self, timeout_millis: int = 0) -> bool:
+            return True  # Or the processors after it would not be flushed.
+
+    provider.add_span_processor(Masking())
 
 
 def tracer() -> Tracer | None:
     """None unless this process has set a tracer provider."""
-    return None if _provider() is None else Tracer()
+    if (provider := _provider()) is None:
+        return None
+    _mask_spans_of(provider)
+    return Tracer()
 
 
 def submission(job: str) -> Span:

@@ -178,3 +178,13 @@ def test_under_opentelemetry_instrument_an_http_request_leads_to_its_run(fleet, 
 def test_without_a_tracer_provider_nothing_is_imported_or_stored(fleet, collected):
     python(fleet, UNTRACED)
     assert fleet.query("SELECT count(*), count(trace) FROM fanout.task") == [(4, 0)]
+
+
+def test_no_span_shows_a_key(fleet, collected):
+    worker = fleet.worker(SET_UP_IN_CODE=1)
+    assert fleet.client.submit("leaky", ["Zq7xW2pL9vK4"]).wait(60).failed == 1
+    assert worker.terminate() == 0
+
+    shown = {span.name: repr(span) for span in collected}
+    assert "key=***" in shown["GET"] and "key=***" in shown["run leaky"]
+    assert "Zq7xW2pL9vK4" not in repr(collected)

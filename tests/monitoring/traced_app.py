@@ -49,6 +49,12 @@ async def call(item, ctx):
     return await ctx.astep("ask", ask)
 
 
+@app.job("leaky", queue="threads", retries=0)
+def leaky(item, ctx):
+    url = client.get(SERVICE, params={"key": item.data}).url
+    raise RuntimeError(f"bad answer from {url}")
+
+
 app.job("on_a_thread", queue="threads")(call)
 app.job("on_the_loop", queue="loop")(call)
 app.job("instant", queue="threads")(lambda item, ctx: None)

@@ -150,3 +150,12 @@ def test_a_retry_that_cannot_be_stored_rejects_its_message(app, url):
     never.send()
     with inline_worker(app):
         wait_until(lambda: query(url, "SELECT state::text FROM fanout.queue") == [("rejected",)])
+
+
+def test_an_async_actor_that_raises_timeout_error_fails(app):
+    @dramatiq.actor(broker=app.broker, max_retries=0, store_results=True)
+    async def impatient():
+        await asyncio.wait_for(asyncio.Event().wait(), 0)
+
+    with inline_worker(app), pytest.raises(ResultFailure, match="raised TimeoutError"):
+        impatient.send().get_result(backend=app.broker.get_results_backend(), block=True, timeout=20_000)

@@ -17,6 +17,7 @@ from fanout_core.runtime.policy import COROUTINE_OPTION, OPTION, Policy
 from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
+from fanout_core.telemetry import sources
 
 
 class _JobActor(dramatiq.Actor[..., None]):
@@ -27,6 +28,10 @@ class _JobActor(dramatiq.Actor[..., None]):
 
 def declare(broker: FanoutBroker, job: Definition) -> None:
     broker.shared_loop.executor = ScopedThreads
+    sources.keep_all()
+    # A script that one interpreter runs again, as `%run` does, passes no import.
+    if (code := getattr(job.handler, "__code__", None)) and job.handler.__module__ == "__main__":
+        sources.keep(code.co_filename)
     _declare(broker, job, "manager", job.manager_policy, manager.manage)
     _declare(broker, job, "relister", job.manager_policy, manager.list_again)
     _declare(broker, job, "child", job.policy, batch.process if job.batch else child.process)

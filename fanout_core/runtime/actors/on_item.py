@@ -54,7 +54,7 @@ def _take(run: Run, taker: outbox.Taker, entry: outbox.Entry) -> bool:
             policy = replace(policy, retries=0)
         delay = policy.after_error(entry.failures + 1)[1]
         (log.error if delay is None else log.warning)(
-            "on_item_failed", item=entry.record.key, error=text, retry_in=delay, exc_info=error
+            "on_item_failed", item=entry.record.key, error=text, retry_in=delay, exc_info=delay is None and error
         )
         patiently(lambda: outbox.fail(run.session.db, run.task.id, entry, text, delay))
         return False

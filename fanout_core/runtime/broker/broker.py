@@ -16,7 +16,7 @@ from fanout_core.model.catalog import Catalog
 from fanout_core.model.errors import FanoutError, InvalidInput
 from fanout_core.model.settings import Settings
 from fanout_core.model.states import Outcome
-from fanout_core.runtime.broker import declaring, storable
+from fanout_core.runtime.broker import actor_errors, declaring, storable
 from fanout_core.runtime.broker.consumer import Consumer
 from fanout_core.runtime.broker.django_connections import DjangoConnections
 from fanout_core.runtime.broker.event_loop import SharedLoop
@@ -172,6 +172,7 @@ class _Sessions(Middleware):
 
     def before_worker_boot(self, broker: FanoutBroker, worker: Worker) -> None:
         queues = _queues_of(broker, worker)
+        actor_errors.take_over_logging()
         host = broker.host
         if host is None:
             logs.default_to_stdlib()
@@ -209,6 +210,8 @@ class _Sessions(Middleware):
 
     def after_worker_shutdown(self, broker: FanoutBroker, worker: Worker) -> None:
         if broker.session:
+            if cut := broker.session.dispatcher.active_claims.running():
+                logs.warn_of_cut_runs(len(cut))
             broker.session.close()
         if self._lease:
             self._lease.stop()

@@ -7,6 +7,7 @@ from queue import Empty
 import dramatiq
 
 from fanout_core.model.states import Outcome
+from fanout_core.runtime.broker import actor_errors
 from fanout_core.runtime.broker.active_claims import ActiveClaims
 from fanout_core.runtime.claim import Claim, current_claim
 from fanout_core.runtime.mailbox import Mailbox
@@ -35,9 +36,11 @@ class Consumer(dramatiq.Consumer):
             if message.task_id is not None:
                 message.conclude(Outcome.FAILED, "a Dramatiq middleware skipped or refused its message")
             elif message.failed:
-                message.conclude(Outcome.FAILED, message.encode().decode())
+                message.conclude(Outcome.FAILED, actor_errors.masked(message._message).encode().decode())
             else:
                 message.conclude(Outcome.SUCCEEDED)
+        if message.unlogged is not None:
+            actor_errors.log_end(message)
         self._active_claims.end(message)
 
     nack = ack

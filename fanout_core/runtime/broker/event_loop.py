@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
+from typing import TypeVar, cast
 
 from dramatiq import Broker, Worker, middleware
 from dramatiq.asyncio import EventLoopThread, get_event_loop_thread, set_event_loop_thread
 
 from fanout_core.runtime.broker.task_worker import TaskWorker
+
+T = TypeVar("T")
 
 _START_SECONDS = 30.0
 
@@ -54,6 +57,20 @@ def start_loop(executor: ThreadPoolExecutor) -> EventLoopThread:
 
 
 class _LoopThread(EventLoopThread):
+    def run_coroutine(self, coro: Awaitable[T]) -> T:
+        """Dramatiq 1 takes an actor's TimeoutError for the end of one of its own waits, and waits again for ever."""
+
+        async def ending() -> tuple[T | None, TimeoutError | None]:
+            try:
+                return await coro, None
+            except TimeoutError as error:
+                return None, error
+
+        value, error = super().run_coroutine(ending())
+        if error is not None:
+            raise error
+        return cast(T, value)
+
     def run(self) -> None:
         with closing(self.loop):
             while True:

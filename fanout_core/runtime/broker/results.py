@@ -4,7 +4,9 @@ from typing import Any
 
 from dramatiq import Message
 from dramatiq.results.backend import Missing, ResultBackend
+from dramatiq.results.result import wrap_exception
 
+from fanout_core.model.masking import mask
 from fanout_core.runtime.broker import storable
 from fanout_core.runtime.claim import current_claim
 from fanout_core.store import messages
@@ -20,6 +22,9 @@ class RowResults(ResultBackend):
 
     def build_message_key(self, message: Message[Any]) -> str:
         return message.message_id
+
+    def store_exception(self, message: Message[Any], exception: Exception, ttl: int) -> None:
+        self._store(self.build_message_key(message), mask(wrap_exception(exception)), ttl)
 
     def _get(self, message_key: str) -> Any:
         stored = messages.load_result(self._db, message_key)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from dramatiq import Message
 
 from fanout_core.model.errors import InvalidInput
+from fanout_core.runtime.broker import actor_errors
 
 _UUID = re.compile(r"(?:[0-9a-f]{4}-?){7}[0-9a-f]{4}", re.IGNORECASE)
 _LONGEST_DELAY_MS = 1000 * 365 * 86_400_000
@@ -17,7 +18,7 @@ def message_text(message: Message[Any]) -> str:
         raise InvalidInput(f"the message id {message.message_id!r:.80} is not a UUID", "message_id")
     if "\0" in message.queue_name + message.actor_name:
         raise InvalidInput("the name of a message's queue or actor holds a NUL")
-    return json_text(message.encode(), f"the message for {message.actor_name!r}")
+    return json_text(actor_errors.masked(message).encode(), f"the message for {message.actor_name!r}")
 
 
 def json_text(encoded: bytes, what: str) -> str:

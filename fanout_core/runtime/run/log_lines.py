@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from fanout_core.model.encoding import LINE_LIMIT, encode, storable
+from fanout_core.model.masking import mask
 
 
 def text_of(value: object, limit: int = LINE_LIMIT) -> str:
@@ -14,7 +15,7 @@ def text_of(value: object, limit: int = LINE_LIMIT) -> str:
 
 
 def safe_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    """JSON values stay as they are and the rest become text, within 7,000 bytes for all."""
+    """JSON values stay as they are and the rest become text, within 7,000 bytes for all. Credentials are masked."""
     safe: dict[str, Any] = {}
     room = LINE_LIMIT
     for name, value in fields.items():
@@ -28,4 +29,5 @@ def safe_fields(fields: dict[str, Any]) -> dict[str, Any]:
         except Exception:
             text = safe[name] = text_of(value, room)
         room -= len(text.encode())
-    return safe
+    masked: dict[str, Any] = mask(safe)
+    return masked
