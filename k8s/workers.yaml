@@ -48,7 +48,7 @@ spec:
         prometheus.io/port: "8000"
         prometheus.io/scrape: "true"
     spec:
-      terminationGracePeriodSeconds: 35
+      terminationGracePeriodSeconds: 610
       automountServiceAccountToken: false
       # A Service named fanout-api would set FANOUT_API_* variables.
       enableServiceLinks: false
@@ -87,7 +87,7 @@ spec:
                   key: password
                   name: fanout
             - name: FANOUT_GRACE
-              value: "25"
+              value: "600"
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       containers:
@@ -122,7 +122,7 @@ spec:
                   key: password
                   name: fanout
             - name: FANOUT_GRACE
-              value: "25"
+              value: "600"
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
           ports:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from fanout_core import Context, Item
 from fanout_core.files import storage
 from fanout_core.files.storage import Place
 from fanout_core.files.uploads import is_uploaded
@@ -25,13 +26,13 @@ _SKIPPED_NAMES = ("lost+found", "__MACOSX", "$RECYCLE.BIN", "System Volume Infor
 
 
 @contextmanager
-def open_document(given: str, settings: Settings, *, remote: bool) -> Iterator[tuple[Path, str]]:
+def open_document(given: str, settings: Settings, ctx: Context) -> Iterator[tuple[Path, str]]:
     """A local path to read a document at, and its kind. It must be an upload, or lie under the root if there is one."""
     with ExitStack() as stack:
         with _permanently(given):
             # A relative path starts from the root, so it is never an upload.
             absolute = storage.is_url(given) or Path(given).is_absolute()
-            place = locate(given, None if absolute and is_uploaded(given) else settings.root(remote=remote))
+            place = locate(given, None if absolute and is_uploaded(given) else settings.root(remote=ctx.remote))
             if isinstance(place, Path) and not os.access(place, os.R_OK):
                 raise PermanentError(f"no permission to read {place}")
             # Opening a pipe or a device could block for ever.
@@ -39,7 +40,10 @@ def open_document(given: str, settings: Settings, *, remote: bool) -> Iterator[t
                 raise PermanentError(f"{place} is not a regular file")
             if not (kind := kind_of(str(place))):
                 raise PermanentError(f"not a document: its name must end in one of {', '.join(SUFFIXES)}")
-            path = stack.enter_context(storage.local_copy(place))
+            uploaded = is_uploaded(str(place))  # Then it must be this group's, even if it lies under the root.
+            path = stack.enter_context(
+                ctx.file(Item(None, {"path": str(place)})) if uploaded else storage.local_copy(place)
+            )
         yield path, kind
 
 

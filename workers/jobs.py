@@ -48,7 +48,7 @@ async def extract_documents(item: Item, ctx: Context) -> dict[str, Any]:
 
 def read_document(place: str, ctx: Context, settings: Settings) -> Document:
     """The key of the step is the file's content, so a copy or a later task parses nothing, and a changed file does."""
-    with open_document(place, settings, remote=ctx.remote) as (path, kind), path.open("rb") as file:
+    with open_document(place, settings, ctx) as (path, kind), path.open("rb") as file:
 
         def parse() -> Document:
             with ctx.limit("parser"):

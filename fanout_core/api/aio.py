@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from contextlib import aclosing
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from fanout_core.api import awaiting
+from fanout_core.api import awaiting, termination
 from fanout_core.api.app import Fanout
 from fanout_core.api.following import Follower
 from fanout_core.api.job import Job
@@ -100,13 +100,14 @@ class AsyncTask:
         return await self._run(Runner(self._backend, threads, progress))
 
     async def _run(self, runner: Runner) -> "AsyncTask":
-        ended, cancelled = asyncio.wrap_future(runner.start(self.sync)), None
-        while not ended.done():
-            try:
-                await asyncio.wait([ended])
-            except asyncio.CancelledError as error:
-                cancelled = error
-                runner.interrupt()
+        with termination.put_off(runner.interrupt):
+            ended, cancelled = asyncio.wrap_future(runner.start(self.sync)), None
+            while not ended.done():
+                try:
+                    await asyncio.wait([ended])
+                except asyncio.CancelledError as error:
+                    cancelled = error
+                    runner.interrupt()
         ended.result()
         if cancelled:
             raise cancelled

@@ -61,7 +61,7 @@ def add_upload(backend: Backend, status: TaskStatus, upload_id: str, changed: Ch
     uploading.items(backend.db, upload_id, status.job)  # It must be whole, and for this job.
     # The task takes the upload first, so that it never has items whose files may be deleted.
     with backend.db.transaction() as session:
-        uploads.use(session, task_id, upload_id)
+        uploads.take(session, task_id, upload_id)
     return add(backend, task_id, uploading.as_known_to(backend.db, task_id, upload_id), changed, remote=True)
 
 

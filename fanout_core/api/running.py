@@ -10,6 +10,7 @@ from contextvars import copy_context
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from fanout_core.api import termination
 from fanout_core.api.backend import Backend
 from fanout_core.model import money
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, UnknownJob
@@ -47,14 +48,15 @@ class Runner:
         """An interrupt is raised again once the task has stopped, so that a script does not go on without results."""
         with logs.stdlib_meanwhile():
             task = find_task()
-        ended = self.start(task)
-        while not ended.done():
-            try:
-                while not ended.done():
-                    time.sleep(_TICK)
-            except BaseException as error:  # A handler for SIGTERM may raise SystemExit.
-                interruption = error
-                self.interrupt()
+        with termination.put_off(self.interrupt):
+            ended = self.start(task)
+            while not ended.done():
+                try:
+                    while not ended.done():
+                        time.sleep(_TICK)
+                except BaseException as error:  # A handler for SIGTERM may raise SystemExit.
+                    interruption = error
+                    self.interrupt()
         ended.result()
         if self._interrupts:
             raise interruption

@@ -6,20 +6,23 @@ import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import structlog
 import typer
 
 from fanout_core import upkeep
 from fanout_core.api import Fanout
-from fanout_core.cli import options
+from fanout_core.cli import options, reloading
 from fanout_core.cli.display import say
 from fanout_core.cli.local import local_workers
 from fanout_core.files import uploads
 from fanout_core.model.errors import FanoutError
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.store.database import Database
+from fanout_core.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from fanout_core.server import Server
@@ -59,11 +62,12 @@ def dev(
     threads: options.Threads = options.DEFAULT_THREADS,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
-    """Run the database, workers, the sweeper and the web page, until Ctrl-C."""
+    """Run the database, workers, the sweeper and the web page, until Ctrl-C. An edit of the app reloads them."""
     if rooted_here := not os.environ.get("FANOUT_DOCUMENTS_ROOT"):
         os.environ["FANOUT_DOCUMENTS_ROOT"] = str(Path.cwd())
     os.environ["FANOUT_UPLOADS"] = os.environ.get("FANOUT_UPLOADS") or str(Path(uploads.DEFAULT_ROOT).absolute())
     with options.open_app(app_spec) as app:
+        edits, reload = reloading.Edits(app_spec), threading.Event()
         server = _server(app, host, port, _KEEPALIVE)
         app.backend.prepare()
         # Its address is fixed, so that a sweep that outlasts the command cannot start the embedded database again.
@@ -76,11 +80,33 @@ def dev(
             if rooted_here:
                 say(f"Documents are read only under {Path.cwd()}; FANOUT_DOCUMENTS_ROOT changes that.")
             say(f"Fanout is at {server.url} until Ctrl-C.", "green")
-            while not (workers.draining or serving.done()):
+            while not (workers.draining or serving.done() or edits.call_for_reload()):
                 time.sleep(_TICK)
+            if not (workers.draining or serving.done()):
+                _drain_for(reload, workers)
             ended.set()
-            grace = app.backend.settings.grace
-            say(f"Stopping. Running items get {grace:g} s to finish; Ctrl-C again hands them back now.")
+            if not reload.is_set():
+                grace = app.backend.settings.grace
+                say(f"Stopping. Running items get {grace:g} s to finish; Ctrl-C again hands them back now.")
+    if reload.is_set():
+        reloading.restart(urlsplit(server.url).port or port)
+
+
+def _drain_for(reload: threading.Event, workers: Supervisor) -> None:
+    """The page stays up while running items finish. A signal turns the reload into an ordinary stop."""
+
+    def call_off(number: int, frame: FrameType | None) -> None:
+        if reload.is_set():
+            reload.clear()
+        elif callable(handler := usual[number]):
+            handler(number, frame)
+
+    reload.set()
+    usual: dict[int, object] = {number: signal.signal(number, call_off) for number in (signal.SIGINT, signal.SIGTERM)}
+    workers.stop()
+    say("The code has changed. Reloading once the running items have finished.")
+    while reload.is_set() and not workers.stopped:
+        time.sleep(_TICK)
 
 
 def _keep_sweeping(db: Database, ended: threading.Event) -> None:

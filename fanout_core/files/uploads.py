@@ -1,6 +1,8 @@
 """Where uploaded files are kept: `<root>/<upload's id>/<file's number><ending>`, with nothing that a sender chose."""
 
-from collections.abc import Iterator
+import os
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,17 +34,30 @@ def is_uploaded(place: str) -> bool:
 
 
 @contextmanager
-def local_file(item: Item, *, remote: bool) -> Iterator[Path]:
-    """See Context.file."""
+def local_file(item: Item, *, remote: bool, may_read: Callable[[str], bool]) -> Iterator[Path]:
+    """See Context.file. `may_read` is given the id of the upload that the file belongs to, if any."""
     place = item.data.get("path") if isinstance(item.data, dict) else None
     if not isinstance(place, str):
         raise PermanentError('the item\'s data must be an object with a "path"')
     if remote and not is_uploaded(place):
         raise PermanentError(f"a task submitted over HTTP reads only under this worker's FANOUT_UPLOADS, not {place}")
+    if (upload := _upload_of(place)) and not may_read(upload):
+        raise PermanentError(f"{place} is in an upload that no task of this task's group has")
     if storage.size(place) is None:
         raise PermanentError(f"{place} does not exist for this worker")
     with storage.local_copy(place) as path:
         yield path
+
+
+def _upload_of(place: str) -> str | None:
+    if not is_uploaded(place):
+        return None
+    folder = root(load_settings())
+    real = storage.checked_url if storage.is_url(place) else os.path.realpath
+    try:
+        return str(uuid.UUID(real(place).removeprefix(real(folder)).lstrip("/").partition("/")[0]))
+    except ValueError:
+        return None
 
 
 def remove(folder: str, upload_id: str) -> None:

@@ -49,8 +49,8 @@ class Settings(BaseSettings):
     caps: dict[str, Concurrency | None] = {}
     limits: dict[str, LimitSetting] = {}
     lease: float = Field(default=10, ge=1, le=3600)
-    # Five seconds inside the 30 that Kubernetes allows by default.
-    grace: float = Field(default=25, ge=0, le=86400)
+    # As long as OpenAI's and Anthropic's clients wait for an answer. A call that is cut off is paid for again.
+    grace: float = Field(default=600, ge=0, le=86400)
     max_items_per_process: int | None = Field(default=None, ge=1)
     max_memory_per_process: Size | None = None
     uploads: str | None = None

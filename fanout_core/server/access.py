@@ -14,7 +14,7 @@ from fanout_core.server.guesses import Guesses
 COOKIE = "fanout_session"
 SESSION_SECONDS = 12 * 3600  # A working day.
 
-_PUBLIC = {"/", "/healthz", "/readyz", "/metrics", "/session"}
+_PUBLIC = {"/", "/healthz", "/readyz", "/session"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ class Access:
             return 403, "without FANOUT_API_TOKEN, this server answers only as localhost or a loopback address"
         if _from_another_site(request) and not (path == "/" and request.method == "GET"):
             return 403, "requests from another site are refused"
-        if path in _PUBLIC or path.startswith("/static/") or not self.token_required:
+        # Prometheus asks a pod directly. An ingress would show the queues' names and the spending to anyone.
+        scraped = path == "/metrics" and not ("x-forwarded-for" in request.headers or "forwarded" in request.headers)
+        if scraped or path in _PUBLIC or path.startswith("/static/") or not self.token_required:
             return None
         if (token := await self.token_of(request)) is None:
             return 401, "sign in, or send the API token as `Authorization: Bearer TOKEN`"

@@ -114,7 +114,7 @@ def create(
             for batch in rest or ():
                 insert_items(session, task_id, batch)
             if upload is not None:
-                uploads.use(session, task_id, upload)
+                uploads.take(session, task_id, upload)
     return task_id, first_params
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from fanout_core.model.errors import NotFound
+from fanout_core.model.errors import Conflict, NotFound
 from fanout_core.model.uploads import ABANDONED_AFTER, File
 from fanout_core.store import arrays
 from fanout_core.store.database import Database, Executor
@@ -65,6 +65,20 @@ def digests(db: Executor, upload_id: str) -> dict[int, str | None]:
     return {row[0]: row[1] for row in rows}
 
 
+def take(session: Executor, task_id: int, upload_id: str) -> None:
+    """`use` for a task that names the upload. An upload belongs to the group of its first task."""
+    use(
+        session, task_id, upload_id
+    )  # It locks the upload, so of two groups that ask at once the second sees the first.
+    if _groups_of(session, task_id, upload_id, besides=True) == {False}:
+        raise Conflict(f"the upload {upload_id} belongs to another group; send the files again")
+
+
+def may_read(db: Executor, task_id: int, upload_id: str) -> bool:
+    """Whether a task of this task's group uses the upload. Tasks with no group count as one group."""
+    return True in _groups_of(db, task_id, upload_id, besides=False)
+
+
 def use(session: Executor, task_id: int, upload_id: str) -> None:
     """Keep the upload for as long as the task exists."""
     if not session.rows("SELECT fanout.use_upload(%(task)s, %(id)s)", {"task": task_id, "id": upload_id})[0][0]:
@@ -91,6 +105,17 @@ def give_up(db: Database, only: list[Upload] | None) -> list[Upload]:
 
 def forget(db: Database, upload_id: str) -> None:
     db.write("DELETE FROM fanout.upload WHERE id = %(id)s", {"id": upload_id})
+
+
+def _groups_of(db: Executor, task_id: int, upload_id: str, *, besides: bool) -> set[bool]:
+    """For the tasks that use the upload, perhaps `besides` this one: whether each is in this task's group."""
+    rows = db.rows(
+        """SELECT DISTINCT other.group_name IS NOT DISTINCT FROM own.group_name
+           FROM fanout.upload_use u JOIN fanout.task other ON other.id = u.task_id, fanout.task own
+           WHERE u.upload_id = %(id)s AND own.id = %(task)s AND NOT (%(besides)s AND other.id = own.id)""",
+        {"task": task_id, "id": upload_id, "besides": besides},
+    )
+    return {same for (same,) in rows}
 
 
 def _gone(upload_id: str) -> NotFound:

@@ -7,6 +7,8 @@ import dramatiq
 
 from fanout_core.api import Fanout
 
+_GRACE = 25.0  # Seconds, unless FANOUT_GRACE is set. A failed test may leave a handler that waits for ever.
+
 
 @contextmanager
 def inline_worker(app: Fanout, threads: int = 8) -> Iterator[None]:
@@ -16,4 +18,5 @@ def inline_worker(app: Fanout, threads: int = 8) -> Iterator[None]:
     try:
         yield
     finally:
-        worker.stop(int(app.backend.settings.grace * 1000))
+        settings = app.backend.settings
+        worker.stop(int((settings.grace if "grace" in settings.model_fields_set else _GRACE) * 1000))

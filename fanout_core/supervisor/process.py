@@ -6,10 +6,12 @@ import faulthandler
 import io
 import json
 import os
+import resource
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
@@ -27,6 +29,7 @@ from fanout_core.telemetry.tally import Tally
 _TICK = 0.1
 _RESPOND_EVERY = 0.5  # Seconds. Several fit in the time that the supervisor gives a timed-out run to unwind.
 _PR_SET_PDEATHSIG = 1
+_OPEN_FILES = 65_536
 _FOREVER_MS = 2**31  # It is the supervisor that ends the grace period.
 
 
@@ -51,6 +54,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _end_if_orphaned(options)
     faulthandler.enable()
+    _allow_open_files()
     shared, tally = SharedState(options.shared_descriptor), Tally()
     os.set_inheritable(options.report_descriptor, False)
 
@@ -99,6 +103,15 @@ def main() -> None:
             tick()
         tick()
     traces.flush()  # The SDK's own flush at exit waits for any thread that a handler has left behind.
+
+
+def _allow_open_files() -> None:
+    """Each call in flight has a socket, and the usual 1,024 would fail items that `per_process` allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _pass_over_ctrl_c() -> None:

@@ -84,13 +84,14 @@ class ProcessHandle:
         stopped = False
         with suppress(psutil.Error):
             stopped = now - self.shared.pulse > 1 and psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
-        return self._lasted("stopped", stopped, now)
+        return self.lasted("stopped", stopped, now)
 
     def stuck_for(self, now: float) -> float:
         """For how many seconds on end it has left its claims untended, though nothing keeps the GIL."""
-        return self._lasted("stuck", now - self.shared.pulse > 2 and now - self.shared.responded_at < 2, now)
+        return self.lasted("stuck", now - self.shared.pulse > 2 and now - self.shared.responded_at < 2, now)
 
-    def _lasted(self, condition: str, holds: bool, now: float) -> float:
+    def lasted(self, condition: str, holds: bool, now: float) -> float:
+        """For how many seconds on end the named condition has been seen to hold."""
         if not holds:
             self._since.pop(condition, None)
             return 0

@@ -23,11 +23,13 @@ from fanout_core.supervisor.process_handle import ProcessHandle
 from fanout_core.supervisor.recovery import Blame, Recovery
 from fanout_core.supervisor.scheduler import Scheduler
 from fanout_core.supervisor.stalls import Stalls
+from fanout_core.telemetry import logs
 from fanout_core.telemetry.tally import DEATHS, Tally
 
 _TICK = 0.1
 _STUCK = 300.0  # Seconds. Far longer than the deadlines of all the statements between two pulses.
 _LAST_WRITES = 2.0  # Seconds to wait for the database on the way out.
+_TO_EXIT = 5.0  # Seconds that a process gets to exit, however short the lease.
 _SLOWEST_RESTART = 10.0
 
 log = structlog.get_logger(__name__)
@@ -103,6 +105,11 @@ class Supervisor:
     @property
     def draining(self) -> bool:
         return self._grace is not None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it has drained, and its processes have ended."""
+        return self.draining and all(handle.process.returncode is not None for handle in list(self._handles))
 
     def stop(self, grace: float | None = None) -> None:
         """Drain: running items get `grace` seconds (FANOUT_GRACE). Safe in a signal handler, and from any thread."""
@@ -191,13 +198,20 @@ class Supervisor:
         started = handle.shared.started()
         hung = _overdue(started, now)
         lost = bool(hung) or handle.shared.has_hung_call
-        if (lost or handle.stuck_for(now) > _STUCK) and not handle.retiring:
+        stuck = handle.stuck_for(now) > _STUCK
+        if (lost or stuck) and not handle.retiring:
             log.warning("process_hung", pid=handle.process.pid, timed_out=len(hung))
             self.tally.count(DEATHS, ("hung",))
             handle.retire(self._settings.grace)
         elif self._grace is not None or handle.shared.draining or self._lease.unusable_schema:
             handle.retire(self._settings.grace if self._grace is None else self._grace)
-            if now >= handle.kill_at or (lost and hung == handle.shared.runs().keys()):
+            runs = handle.shared.runs().keys()
+            # The grace period is for runs that can end and be stored, and not for a thread that keeps a process alive.
+            held_up = bool(hung) and now - handle.shared.responded_at > UNWIND
+            in_vain = handle.lasted("in vain", not runs or held_up or stuck, now) > max(2 * self._info.lease, _TO_EXIT)
+            if now >= handle.kill_at or in_vain or (lost and hung == runs):
+                if cut := runs - hung:
+                    logs.warn_of_cut_runs(len(cut))
                 handle.kill()
 
         if handle.stopped_for(now) > self._info.lease:

@@ -89,6 +89,9 @@ class LocalSession(Session):
         more = {name: amount - before.get(name, 0) for name, amount in (claim.spent or {}).items()}
         self._item.spent = money.add(self._item.spent, more)
 
+    def may_read(self, task_id: int, upload_id: str) -> bool:
+        return True
+
     def now(self) -> datetime:
         """It moves only as the item sleeps."""
         return self._item._now

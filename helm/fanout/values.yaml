@@ -49,7 +49,8 @@ workers:
   maxItemsPerProcess: 0
   maxMemoryPerProcess: ""
   # How long running items get to finish when a pod stops. Kubernetes is told to wait 10 seconds more.
-  grace: 25
+  # A pod stops as soon as its items have ended.
+  grace: 600
   image: {}  # Fields that differ from `image`.
   resources:
     requests: {cpu: 200m, memory: 256Mi}

@@ -22,9 +22,9 @@ from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.limits.client import LimitClient
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.shared_state import Host
-from fanout_core.store import listener, outbox
+from fanout_core.store import listener, outbox, uploads
 from fanout_core.store.claims import LogLine
-from fanout_core.store.database import Database
+from fanout_core.store.database import Database, patiently
 from fanout_core.telemetry import traces
 
 if TYPE_CHECKING:
@@ -99,6 +99,9 @@ class Session:
 
     def report_spending(self, claim: Claim) -> None:
         self.dispatcher.report_spending(claim)
+
+    def may_read(self, task_id: int, upload_id: str) -> bool:
+        return patiently(lambda: uploads.may_read(self.db, task_id, upload_id))
 
     def engine(self) -> "Engine":
         """The connections that `on_item` writes on."""

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -77,11 +78,11 @@ class Context:
     def file(self, item: Item) -> AbstractContextManager[Path]:
         """In `with`, a local path to the file at `item.data["path"]`. One in an object store is downloaded first.
 
-        If the task came through the HTTP API, the file must be an uploaded one.
+        If the task came through the HTTP API, the file must be an uploaded one. Another group's upload is refused.
         """
         from fanout_core.files.uploads import local_file
 
-        return local_file(item, remote=self.remote)
+        return local_file(item, remote=self.remote, may_read=partial(self._run.session.may_read, self._run.task.id))
 
     def limit(self, name: str | Mapping[str, float], cost: float = 1) -> LimitBlock:
         """Wait, in `with` or `async with`, for a permit and `cost` units of rate. The wait spends none of the timeout.
