@@ -38,6 +38,11 @@ def locked(app, job, monkeypatch):
         yield client
 
 
+def test_metrics_need_the_token_through_a_proxy(locked):
+    for proxied in ({"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=192.0.2.1"}):
+        assert [locked.get("/metrics", headers=each).status_code for each in (proxied, proxied | BEARER)] == [401, 200]
+
+
 def test_every_route_but_the_public_ones_needs_the_token(locked):
     paths = locked.get("/openapi.json", headers=BEARER).json()["paths"]
     open_to_all = {
