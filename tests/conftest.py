@@ -4,6 +4,7 @@ import signal
 from contextlib import closing
 
 import pytest
+import structlog
 
 from fanout_core import Fanout
 from tests.support.fleet import Fleet
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(items):
 def _no_outside_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("FANOUT_") and not name.startswith("FANOUT_TEST_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_log_set_up():
+    """`capture_logs` leaves structlog's defaults looking like a program's choice, so no line would reach `logging`."""
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
