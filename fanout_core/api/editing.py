@@ -116,7 +116,9 @@ def rerun(
         remote=first.remote,
     )
     given = replace(same, **{name: value for name, value in changes.items() if name != "params" or value is not None})
-    given = replace(given, refresh=strings(given.refresh, "refresh"))
+    given = replace(
+        given, refresh=strings(given.refresh, "refresh"), script_only=given.script_only and first.script_only
+    )
     if remote and not options.same_params(json.dumps(given.params), first.params):
         given = replace(given, remote=True)
     with traces.submission(first.job) as span:

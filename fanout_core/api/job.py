@@ -85,13 +85,17 @@ class Job(Generic[R]):
 
         It takes (task), or (task, ctx) to use limits, steps and spending.
         """
-        call: Callable[..., Any] = fn
-        if _takes(fn, "task", "ctx") and (not _takes(fn, "task") or "ctx" in inspect.signature(fn).parameters):
-            self.definition.finisher = call
-        else:
-            _check_arguments(fn, f"the `on_finish` function of {self.name!r}", "task")
-            self.definition.finisher = lambda task, ctx: call(task)
+        self.definition.finisher = _hook(fn, f"the `on_finish` function of {self.name!r}")
         self._catalog.jobs[self.name] = replace(self._catalog.jobs[self.name], has_finish=True)
+        return fn
+
+    def on_pause(self, fn: _Finisher) -> _Finisher:
+        """Decorate the function that runs each time that a task pauses by itself. It takes what `on_finish` does.
+
+        That is for its budget, its sample, a refused key or PauseTask. The task's `error` says which.
+        """
+        self.definition.on_pause = _hook(fn, f"the `on_pause` function of {self.name!r}")
+        self._catalog.jobs[self.name] = replace(self._catalog.jobs[self.name], has_on_pause=True)
         return fn
 
     def submit(
@@ -122,7 +126,10 @@ class Job(Generic[R]):
     def run(
         self, items: Iterable[Any] | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
     ) -> Task:
-        """`submit`, with its options, and then Task.run. With no database URL, it makes an embedded one that lasts."""
+        """`submit`, with its options, and then Task.run. With no database URL, it makes an embedded one that lasts.
+
+        No worker takes the task, since it may have other code for the job.
+        """
         runner = Runner(self._backend, threads, progress)
         return runner.run(lambda: self._submit_to_run(items, options))
 
@@ -130,10 +137,20 @@ class Job(Generic[R]):
         if options.get("connection") is not None:
             raise InvalidInput("run takes no connection: submit, commit, and then call the task's run", "connection")
         self._backend.prepare()
-        return self.submit(items, **options)
+        inspect.signature(self.submit).bind(items, **options)  # Options has more fields than users may give.
+        given = {name: value for name, value in options.items() if name != "connection"}
+        own = submitting.Options(**given, script_only=True)
+        return submitting.submit(self._backend, self._catalog, self.name, items, own)
 
     def __repr__(self) -> str:
         return f"Job({self.name!r})"
+
+
+def _hook(fn: Callable[..., Any], what: str) -> Callable[[Task, Context], Any]:
+    if _takes(fn, "task", "ctx") and (not _takes(fn, "task") or "ctx" in inspect.signature(fn).parameters):
+        return fn
+    _check_arguments(fn, what, "task")
+    return lambda task, ctx: fn(task)
 
 
 def _check_arguments(fn: Callable[..., Any], what: str, *names: str) -> None:

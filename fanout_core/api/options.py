@@ -33,6 +33,7 @@ class Options:
     remote: bool = False
     refresh: Sequence[str] = ()
     scheduled: bool = False
+    script_only: bool = False
 
     def new_task(self, job: JobInfo, catalog: Catalog) -> tasks.NewTask:
         """Check the options, for a task whose total is not known yet."""
@@ -46,7 +47,9 @@ class Options:
             "sample": None if self.sample is None else check_integer(self.sample, "sample", 1),
             "refresh": list(self.refresh) or None,
             "scheduled": self.scheduled or None,
+            "script_only": self.script_only or None,
             "has_on_item": job.has_on_item or None,
+            "has_on_pause": job.has_on_pause or None,
             "trace": traces.current(),
         }
         model = catalog.params_models.get(job.name)

@@ -119,11 +119,10 @@ class Runner:
     def _worker(self, status: TaskStatus) -> Iterator[None]:
         backend, broker = self._backend, self._backend.broker
         if broker.session is not None:  # The app has a worker in this process, as under the pytest fixture.
+            task_workers.give_to_workers(backend.db, int(status.id))
             yield
             return
-        if backend.is_embedded:
-            task_workers.forget_deployments(backend.db)  # Its workers were this user's, with earlier code.
-        warn_of_others(backend, status)
+        meet_other_workers(backend, status)
         broker.declare_queue(status.queue)
         queue = broker.catalog.cap(status.queue)
         usual = _THREADS if queue.per_process else backend.settings.caps.get(status.queue, queue.concurrency)
@@ -171,8 +170,10 @@ class Runner:
             time.sleep(_TICK)
 
 
-def warn_of_others(backend: Backend, status: TaskStatus) -> None:
+def meet_other_workers(backend: Backend, status: TaskStatus) -> None:
     """Say if other workers will take some of a task's items, or a deployment's bounds outrank this app's."""
+    if backend.is_embedded:
+        task_workers.forget_deployments(backend.db)  # Its workers were this user's, with earlier code.
     if hosts := task_workers.hosts_serving(backend.db, int(status.id)):
         _say(
             f"warning: other workers serve the job {status.job} ({len(hosts)}, such as on {hosts[0]}), "

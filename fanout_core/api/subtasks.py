@@ -61,7 +61,9 @@ class AppTasks:
             if items is None and not info.has_items:
                 raise InvalidInput(f"the job {name!r} has no `items` function, so it must be given its items")
             with traces.submission(name) as span:
-                new = Options(params, remote=run.task.remote).new_task(info, self._catalog)
+                new = Options(params, remote=run.task.remote, script_only=name in self.jobs).new_task(
+                    info, self._catalog
+                )
                 options = json.dumps(json.loads(new.options) | {"parent": run.task.id, "position": claim.position})
                 with spooled(() if items is None else items) as spool:
                     new = replace(new, total=None if items is None else spool.total, options=options)

@@ -18,7 +18,7 @@ from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput
 from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
 from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store import claims, events, history, listener, tasks, waiting
+from fanout_core.store import claims, events, history, listener, task_workers, tasks, waiting
 from fanout_core.store.caller_transaction import CallerConnection
 
 if TYPE_CHECKING:
@@ -93,8 +93,8 @@ class Task:
         return editing.item(self._backend, self._number, key)
 
     def failed_runs(self) -> list[FailedRun]:
-        """The failed runs of its listing and its `on_finish`, oldest first. An item's are in `item(key).history`."""
-        runs = history.failed_runs(self._backend.db, self._number, claims.MANAGER, claims.ON_FINISH)
+        """The failed runs of its listing and its hooks, oldest first. An item's are in `item(key).history`."""
+        runs = history.failed_runs(self._backend.db, self._number, claims.MANAGER, claims.ON_FINISH, claims.ON_PAUSE)
         self.status()  # Raises if the task has been deleted.
         return runs
 
@@ -102,9 +102,14 @@ class Task:
         """Start nothing new but what a worker already holds. Running items finish and are recorded."""
         self._control("pause")
 
-    def resume(self, budget: Mapping[str, Any] | None = None) -> None:
-        """Carry on after a pause. A `budget` replaces the task's own, and counts what it has spent; {} removes it."""
+    def resume(self, budget: Mapping[str, Any] | None = None, *, on_workers: bool = False) -> None:
+        """Carry on after a pause. A `budget` replaces the task's own, and counts what it has spent; {} removes it.
+
+        With `on_workers`, the workers take a task that a script made with `run`, and use their own code for it.
+        """
         self._control("resume", None if budget is None else money.check_amounts(budget, "budget"))
+        if on_workers:
+            task_workers.give_to_workers(self._backend.db, self._number)
 
     def cancel(self) -> None:
         """Cancel the waiting items. Running ones finish and are recorded, and then the task closes."""
@@ -150,11 +155,11 @@ class Task:
     ) -> "Task":
         """Submit a new task on the same items. Each of `submit`'s options but `key` defaults to this task's.
 
-        It computes the steps named in `refresh` afresh, even cached ones.
+        It computes the steps named in `refresh` afresh, even cached ones. A rerun of a script's task is a script's too.
         """
         given = {"priority": priority, "max_failed": max_failed, "group": group, "budget": budget, "sample": sample}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not ...}
-        changes |= {"params": params, "key": key, "refresh": refresh}
+        changes |= {"params": params, "key": key, "refresh": refresh, "script_only": True}
         return Task(self._backend, editing.rerun(self._backend, self._number, changes, connection))
 
     def delete(self) -> None:

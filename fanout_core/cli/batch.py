@@ -15,8 +15,8 @@ import typer
 from fanout_core import files
 from fanout_core.api import Fanout, Task
 from fanout_core.api.progress import follow
-from fanout_core.api.running import warn_of_others
-from fanout_core.api.submitting import unknown_job
+from fanout_core.api.running import meet_other_workers
+from fanout_core.api.submitting import Options, submit, unknown_job
 from fanout_core.cli import display, options
 from fanout_core.cli.local import local_workers
 from fanout_core.model import money
@@ -70,17 +70,9 @@ def run(
             _check_job(app, str(job))
             given = options.read_items(items, key_column, encoding, format, sheet)
             app.backend.prepare()
-            task = app.submit(
-                str(job),
-                given,
-                params=options.as_declared(app, str(job), params),
-                key=key,
-                priority=priority,
-                max_failed=max_failed,
-                group=group,
-                budget=amounts,
-                sample=sample,
-            )
+            declared = options.as_declared(app, str(job), params)
+            chosen = Options(declared, key, priority, max_failed, group, amounts, sample, script_only=True)
+            task = submit(app.backend, app.catalog, str(job), given, chosen)
             # Repeating a command undoes no pause but its own interrupt. Leaving the sample out asks for the rest.
             task_workers.carry_on(app.backend.db, int(task.id))
             if sample is None and task.status().paused_by == "sample":
@@ -137,11 +129,9 @@ def _check_job(app: Fanout, name: str) -> None:
 def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, out: str | None) -> TaskStatus:
     """Run workers until the task is done. If it is interrupted or paused, say how to resume, and exit."""
     status = task.status()
-    # On a shared database, all other work belongs to other workers.
-    only = None if app.backend.is_embedded else int(task.id)
-    if only and not status.done:
-        warn_of_others(app.backend, status)
-    with local_workers(app, spec, [status.queue] if only else None, processes, threads, only) as workers:
+    if not status.done:
+        meet_other_workers(app.backend, status)
+    with local_workers(app, spec, None, processes, threads, int(task.id)) as workers:
         status = follow(task, lambda seen: workers.draining or _has_paused(app, seen))
         if interrupted := workers.draining and not status.done:
             grace = app.backend.settings.grace

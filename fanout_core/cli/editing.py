@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fanout_core.api import Task
+from fanout_core.api import Task, editing
 from fanout_core.api.editing import check_changed
 from fanout_core.api.progress import follow
 from fanout_core.cli import display, options
@@ -76,7 +76,8 @@ def rerun(
         changes["sample"] = sample or None
     with options.open_app(app_spec) as app:
         first = app.task(task_id)
-        task = first.rerun(first.params | options.as_declared(app, first.status().job, params), **changes)
+        changes["params"] = first.params | options.as_declared(app, first.status().job, params)
+        task = app.task(str(editing.rerun(app.backend, int(first.id), changes)))
         display.show(task.id)
         if watch:
             raise typer.Exit(display.report_end(task, follow(task)))

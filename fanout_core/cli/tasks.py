@@ -181,10 +181,15 @@ def pause(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> N
     _steer(app_spec, task_id, Task.pause)
 
 
-def resume(task_id: options.TaskId, budget: options.Budget = None, app_spec: options.AppSpec = DEFAULT_APP) -> None:
+def resume(
+    task_id: options.TaskId,
+    budget: options.Budget = None,
+    on_workers: Annotated[bool, typer.Option("--on-workers", help="Give a script's task to the workers.")] = False,
+    app_spec: options.AppSpec = DEFAULT_APP,
+) -> None:
     """Carry on with a paused task. A new budget includes what has been spent."""
     amounts = options.parse_budget(budget)
-    _steer(app_spec, task_id, lambda task: task.resume(amounts))
+    _steer(app_spec, task_id, lambda task: task.resume(amounts, on_workers=on_workers))
 
 
 def cancel(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:

@@ -46,6 +46,7 @@ class JobInfo:
     has_on_item: bool = False
     files: Sequence[str] | None = None
     batch: int | None = None
+    has_on_pause: bool = False
 
 
 @dataclass

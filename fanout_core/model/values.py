@@ -71,7 +71,7 @@ class ItemRecord:
 AMOUNT_FIELDS = ("spent", "projected", "budget")
 
 
-Role = Literal["item", "listing", "on_finish"]
+Role = Literal["item", "listing", "on_finish", "on_pause"]
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,7 @@ class Event:
 
 WaitingReason = Literal[
     "paused",
+    "script",
     "no_worker",
     "unknown_job",
     "listing",

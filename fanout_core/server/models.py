@@ -105,11 +105,15 @@ class Upload(ItemFile):
 
 
 class Resumption(BaseModel):
-    """A `budget` replaces the task's own, and includes what it has spent. An empty one removes it."""
+    """A `budget` replaces the task's own, and includes what it has spent. An empty one removes it.
+
+    With `on_workers`, the workers take a task that a script made.
+    """
 
     model_config = EXACT
 
     budget: Budget = None
+    on_workers: bool = False
 
 
 class Progress(BaseModel):

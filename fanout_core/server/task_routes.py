@@ -92,7 +92,8 @@ def pause_task(task: FoundTask) -> Json:
 @router.post("/{id}/resume", response_model=models.Task, responses=problems(400, 404, 409, 413))
 def resume_task(task: FoundTask, change: models.Resumption | None = None) -> Json:
     """Carry on after a pause, or give the task a new budget."""
-    task.resume(change.budget if change else None)
+    change = change or models.Resumption()
+    task.resume(change.budget, on_workers=change.on_workers)
     return get_task(task)
 
 

@@ -11,7 +11,7 @@ from fanout_core.model.states import Outcome
 from fanout_core.store import arrays
 from fanout_core.store.database import Database
 
-MANAGER, ON_FINISH, ON_ITEM = -1, -2, -3  # The positions of a task's control messages.
+MANAGER, ON_FINISH, ON_ITEM, ON_PAUSE = -1, -2, -3, -5  # The positions of a task's control messages.
 
 # What the database says of a value that it cannot store. Any other error is its own, and passes or is repaired.
 VALUE_ERRORS = (

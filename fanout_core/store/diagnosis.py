@@ -54,6 +54,7 @@ def unserved(db: Executor) -> list[Unserved]:
            ), live AS (SELECT * FROM fanout.worker WHERE expires_at > now())
            SELECT queue_name, actor_name, EXISTS (SELECT FROM live WHERE queue_name = ANY (queues)) FROM work
            WHERE NOT EXISTS (SELECT FROM live WHERE queue_name = ANY (queues) AND actors ? actor_name)
+               AND actor_name !~ '^~'
                AND (
                    SELECT bool_and(EXISTS (
                        SELECT FROM fanout.worker w

@@ -64,6 +64,7 @@ class Submitted(NamedTuple):
     sample: int | None
     refresh: list[str] | None
     lists: bool | None
+    script_only: bool
 
 
 def add(
@@ -179,7 +180,7 @@ def submitted(db: Executor, task_id: int) -> Submitted | None:
     rows = db.rows(
         """SELECT job, CASE WHEN frozen THEN total END, params::text, remote, priority,
                coalesce(to_json(max_failed), to_json(trim_scale(max_failed_percent) || '%%')), group_name,
-               fanout.amounts_as_text(budget), first_sample, refresh, lists
+               fanout.amounts_as_text(budget), first_sample, refresh, lists, script_only
            FROM fanout.task WHERE id = %(task)s""",
         {"task": task_id},
     )

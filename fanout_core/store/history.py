@@ -5,10 +5,10 @@ from datetime import UTC
 from typing import Any
 
 from fanout_core.model.values import FailedRun, Role
-from fanout_core.store.claims import MANAGER, ON_FINISH
+from fanout_core.store.claims import MANAGER, ON_FINISH, ON_PAUSE
 from fanout_core.store.database import Executor
 
-_ROLES: dict[int, Role] = {MANAGER: "listing", ON_FINISH: "on_finish"}
+_ROLES: dict[int, Role] = {MANAGER: "listing", ON_FINISH: "on_finish", ON_PAUSE: "on_pause"}
 
 
 def failed_runs(db: Executor, task_id: int, *positions: int) -> list[FailedRun]:

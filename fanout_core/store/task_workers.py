@@ -1,5 +1,7 @@
 """What a program that runs one task by itself reads and writes."""
 
+import math
+
 from fanout_core.store import tasks
 from fanout_core.store.database import Database, Executor
 
@@ -16,6 +18,11 @@ def interrupt(db: Database, task_id: int) -> None:
 def carry_on(db: Database, task_id: int) -> None:
     """Resume a task if it was `interrupt` that paused it."""
     db.write("SELECT fanout.resume_from(%(id)s, %(why)s)", {"id": task_id, "why": _INTERRUPTED})
+
+
+def give_to_workers(db: Database, task_id: int) -> None:
+    """Let the workers take a task that a script made, with their own code."""
+    db.write("SELECT fanout.give_to_workers(%(id)s)", {"id": task_id}, deadline=math.inf)
 
 
 def is_at_rest(db: Executor, task_id: int) -> bool:

@@ -14,6 +14,8 @@ from fanout_core.store.limit_status import span, to_key_status
 class _Facts:
     """`control` is its manager or its on_finish. `listed` is None once the listing has ended. Times are seconds."""
 
+    id: int
+    script_only: bool
     state: str
     job: str
     queue: str
@@ -75,6 +77,11 @@ def reasons(db: Executor, task_ids: Sequence[int]) -> dict[int, Waiting]:
 def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
     if f.state == "paused":
         return "paused", f"paused: {f.error}" if f.error else "paused until someone resumes it"
+    if f.script_only and not f.workers:
+        return "script", (
+            f"a script made it, and has stopped; carry on there with `fanout run --task {f.id}` or task.run(), or give "
+            f"it to the workers with `fanout resume {f.id} --on-workers` or task.resume(on_workers=True)"
+        )
     if not f.workers:
         return "no_worker", f"no worker is serving the queue {f.queue}"
     if not f.able_workers:

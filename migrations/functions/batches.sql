@@ -26,7 +26,7 @@ BEGIN
     WITH taken AS (
         UPDATE fanout.queue SET
             state = 'consumed', owner = m.owner, token = nextval('fanout.claim_token'), claimed_at = m.claimed_at,
-            leader = m.token, batch_size = cardinality(addresses) + 1
+            actor_name = m.actor_name, leader = m.token, batch_size = cardinality(addresses) + 1
         WHERE ctid = ANY (addresses) RETURNING message_id)
     SELECT ARRAY(SELECT message_id FROM taken) INTO ids;
     UPDATE fanout.queue SET batch_size = cardinality(addresses) + 1 WHERE message_id = m.message_id;

@@ -28,7 +28,7 @@ BEGIN
     ), taken AS (
         UPDATE fanout.queue SET
             state = 'consumed', owner = p_process, token = nextval('fanout.claim_token'), claimed_at = claim_time,
-            reserved = deaths >= 2
+            reserved = deaths >= 2, actor_name = CASE WHEN p_actors IS NULL THEN ltrim(actor_name, '~') ELSE actor_name END
         WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM fanout.queue
             WHERE ctid = ANY ((SELECT addresses[1:coalesce(last, p_count)] FROM listed)::tid[]) AND owner IS NULL
@@ -137,7 +137,7 @@ BEGIN
             SELECT CASE WHEN owner IS NULL AND p_only_task IS NULL THEN priority ELSE 2147483647 END AS level, min(crowd) AS crowd
             FROM fanout.queue
             WHERE queue_name = p_queue AND crowd IS NOT NULL
-                AND (owner = p_process OR (state = 'queued' AND due_at IS NULL AND actor_name = ANY (p_actors)
+                AND (owner = p_process OR (state = 'queued' AND due_at IS NULL AND ltrim(actor_name, CASE WHEN p_only_task IS NULL THEN '' ELSE '~' END) = ANY (p_actors)
                     AND (p_only_task IS NULL OR task_id IN (SELECT id FROM fanout.tasks_of(p_only_task)))
                     AND (task_id = ANY (p_halted)) IS NOT TRUE AND (p_avoid -> p_queue ? group_name) IS NOT TRUE))
             GROUP BY 1) s);
@@ -244,6 +244,9 @@ BEGIN
         IF next_due <= clock_timestamp() THEN
             next_due := fanout.promote_due(p_queue);
             ready := ARRAY(SELECT name FROM fanout.ready_actors(p_queue) name);
+        END IF;
+        IF only_task IS NOT NULL THEN
+            ready := ARRAY(SELECT DISTINCT ltrim(name, '~') FROM unnest(ready) name);
         END IF;
         due_in := date_part('epoch', next_due - clock_timestamp());
         IF ready && p_control AND p_threads > 0 THEN

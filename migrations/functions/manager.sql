@@ -44,7 +44,7 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.enqueue_children(t fanout.task, p_from integer, p_upto integer, p_after_rank bigint) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
-    actor text := t.job || '.child';
+    actor text := fanout.awaited_actor(t, t.job || '.child');
     turns_as text := fanout.group_of(t);
     ready_at timestamptz := clock_timestamp();
     added integer;

@@ -26,7 +26,8 @@ BEGIN
 END $$;
 
 -- A queue's unclaimed messages, counted by task as far as is cheap. `kind` is 'child', 'control' or 'actor', or null for
--- those that a pause or cancel is about to remove. `cut` says that there may be more children than were counted.
+-- those that a pause or cancel is about to remove, or that wait for a script.
+-- `cut` says that there may be more children than were counted.
 -- `calls` is how many threads they could use: one for a batch, and one for all of a task's wake-ups, which take no time.
 CREATE OR REPLACE FUNCTION fanout.count_waiting(p_queue text, p_batches jsonb)
 RETURNS TABLE (task bigint, kind text, due boolean, number bigint, calls numeric, since timestamptz, cut boolean)
@@ -40,7 +41,8 @@ BEGIN
     RETURN QUERY
     WITH seen AS (
         SELECT true AS is_due, m.*
-        FROM (SELECT name, CASE WHEN name LIKE '%.child' THEN most_children ELSE most END AS bound FROM fanout.ready_actors(p_queue) name) a,
+        FROM (SELECT name, CASE WHEN name LIKE '%.child' THEN most_children ELSE most END AS bound FROM fanout.ready_actors(p_queue) name
+              WHERE name NOT LIKE '~%') a,
             LATERAL (
                 SELECT task_id, actor_name, position, mtime AS at,
                     row_number() OVER (ORDER BY priority DESC, group_name, rank ROWS CURRENT ROW) = a.bound AS last
@@ -55,7 +57,7 @@ BEGIN
             FROM fanout.queue WHERE queue_name = p_queue AND due_at > statement_timestamp() ORDER BY due_at LIMIT most)
     )
     SELECT task_id,
-        CASE WHEN task_id IS NULL THEN 'actor' WHEN position < 0 THEN 'control' WHEN task_id <> ALL (halted) THEN 'child' END,
+        CASE WHEN task_id IS NULL THEN 'actor' WHEN actor_name LIKE '~%' THEN NULL WHEN position < 0 THEN 'control' WHEN task_id <> ALL (halted) THEN 'child' END,
         is_due, count(*),
         CASE WHEN min(position) = -4 THEN 1 ELSE ceil(count(*) / coalesce((p_batches -> actor_name)::numeric, 1)) END,
         min(at), bool_or(last)
@@ -90,6 +92,7 @@ DECLARE
     unclaimed_children bigint;
     running_children bigint;
     clearing_tasks bigint;
+    in_scripts bigint;
     a fanout.allowance;
     room float8;
     ready_calls numeric;
@@ -102,13 +105,14 @@ BEGIN
     SELECT coalesce(sum(total - succeeded - failed - cancelled) FILTER (WHERE state IN ('pending', 'processing')), 0),
         -- What a task that maps holds back is neither ready nor delayed.
         coalesce(sum(greatest(CASE WHEN maps THEN next_position ELSE total END - succeeded - failed - cancelled, 0))
-            FILTER (WHERE state = 'processing'), 0),
+            FILTER (WHERE state = 'processing' AND NOT script_only), 0),
         count(*) FILTER (WHERE clearing)
     INTO items_left, unclaimed_children, clearing_tasks FROM fanout.task WHERE queue = p_queue AND closed_at IS NULL;
 
     SELECT count(*) FILTER (WHERE (position < 0) IS NOT TRUE AND leader IS NULL), count(*) FILTER (WHERE position < 0),
-        count(*) FILTER (WHERE position >= 0 AND (SELECT state FROM fanout.task WHERE id = task_id) = 'processing')
-    INTO running, control, running_children FROM fanout.queue WHERE queue_name = p_queue AND owner IS NOT NULL;
+        count(*) FILTER (WHERE position >= 0 AND (SELECT state = 'processing' AND NOT script_only FROM fanout.task WHERE id = task_id)),
+        count(*) FILTER (WHERE leader IS NULL AND (SELECT script_only FROM fanout.task WHERE id = task_id))
+    INTO running, control, running_children, in_scripts FROM fanout.queue WHERE queue_name = p_queue AND owner IS NOT NULL;
     unclaimed_children := unclaimed_children - running_children;
 
     SELECT coalesce(sum(number) FILTER (WHERE due AND kind = 'child'), 0) AS ready_children,
@@ -145,6 +149,7 @@ BEGIN
     demand := greatest(running, least(ready_calls + counted.ready_actors + running, room));
     -- Autoscalers count threads, so `per_process` items ask for as many as fill a process.
     demand := coalesce(ceil(demand::numeric * a.threads / a.per_process), demand) + control + clearing_tasks;
+    demand := greatest(demand - in_scripts, least(ready_calls + counted.ready_actors, room, 1));
     oldest_wait := greatest(extract(epoch FROM statement_timestamp() - counted.since), 0);
     stalled_for := greatest(least(oldest_wait,
         extract(epoch FROM statement_timestamp() - (SELECT max(moved_at) FROM fanout.clock WHERE queue = p_queue))), 0);

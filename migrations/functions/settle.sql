@@ -8,6 +8,7 @@ BEGIN
     UPDATE fanout.queue SET
         state = 'queued', owner = NULL, token = NULL, claimed_at = NULL, reserved = false, mtime = clock_timestamp(),
         due_at = clock_timestamp() + fanout.seconds(p_delay), message = m.message, deaths = m.deaths, lapsed = m.lapsed,
+        actor_name = coalesce((SELECT fanout.awaited_actor(t, m.actor_name) FROM fanout.task t WHERE id = m.task_id), m.actor_name),
         batch_size = NULL, leader = NULL, batch_most = m.batch_most,
         rank = m.rank, crowd = CASE WHEN p_outcome IN ('died', 'lapsed', 'released') THEN m.crowd END,
         attempt = attempt + (p_outcome = 'retry')::integer, deferrals = deferrals + (p_outcome = 'deferred')::integer
@@ -48,6 +49,27 @@ BEGIN
     ELSE
         PERFORM fanout.requeue(m, p_outcome, p_delay);
     END IF;
+END $$;
+
+-- The message holds the number of the pause that it tells of, and comes back if there has been another since.
+CREATE OR REPLACE FUNCTION fanout.settle_on_pause(m fanout.queue, p_outcome text, p_delay float8) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t fanout.task;
+    told integer := m.message::text;
+BEGIN
+    IF p_outcome NOT IN ('succeeded', 'failed') THEN
+        PERFORM fanout.requeue(m, p_outcome, p_delay);
+        RETURN;
+    END IF;
+    DELETE FROM fanout.queue WHERE message_id = m.message_id;
+    DELETE FROM fanout.step WHERE task_id = m.task_id AND position = -5;
+    SELECT * INTO t FROM fanout.task WHERE id = m.task_id AND pauses > told;
+    IF FOUND THEN
+        t.pauses := told + 1;
+        PERFORM fanout.enqueue_control(t, -5);
+    END IF;
+    PERFORM pg_notify('fanout_task', m.task_id::text);
 END $$;
 
 -- A manager's last batch is dispatched here, so a small task needs no round trip of its own for that.
@@ -167,7 +189,7 @@ BEGIN
         PERFORM fanout.pause_task(m.task_id, p_payload);
     END IF;
 
-    IF p_outcome IN ('failed', 'retry', 'died', 'lapsed') AND m.position >= -2 THEN
+    IF p_outcome IN ('failed', 'retry', 'died', 'lapsed') AND m.position NOT IN (-3, -4) THEN
         PERFORM fanout.record_failed_run(m, p_payload, traceback);
     END IF;
     IF m.task_id IS NULL THEN
@@ -176,6 +198,8 @@ BEGIN
     ELSIF m.position = -4 THEN
         item_state := fanout.settle_wake(m);
         RETURN;
+    ELSIF m.position = -5 THEN
+        PERFORM fanout.settle_on_pause(m, p_outcome, p_delay);
     ELSIF m.position = -3 THEN
         PERFORM fanout.settle_on_item(m, p_outcome, p_payload);
     ELSIF m.position = -2 THEN

@@ -46,7 +46,7 @@ DECLARE
     moved_at timestamptz := (SELECT max(c.moved_at) FROM fanout.clock c WHERE queue = t.queue);
     -- The range of a task's ids ends with its manager's.
     actor text := (
-        SELECT actor_name FROM fanout.queue
+        SELECT ltrim(actor_name, '~') FROM fanout.queue
         WHERE message_id >= fanout.message_id(t.id, 0) AND message_id <= fanout.message_id(t.id, -1) AND (owner IS NULL OR reserved)
         ORDER BY message_id LIMIT 1);
     able record;

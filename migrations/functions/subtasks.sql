@@ -88,6 +88,7 @@ BEGIN
         IF NOT FOUND THEN
             RAISE SQLSTATE 'FAN02';
         END IF;
+        UPDATE fanout.task SET script_only = false WHERE id = s.id AND NOT (SELECT script_only FROM fanout.task WHERE id = s.parent_id);
         PERFORM fanout.control_task(s.id, 'retry');
         SELECT * INTO s FROM fanout.task WHERE id = p_subtask;
     END IF;
@@ -110,14 +111,15 @@ DECLARE
     queue text;
 BEGIN
     INSERT INTO fanout.queue (message_id, queue_name, actor_name, task_id, position, priority, rank, message)
-    SELECT fanout.wake_id(p.id, nextval('fanout.claim_token')), p.queue, p.job || '.wake', p.id, -4, p.priority, p.id, to_json(s.id)
+    SELECT fanout.wake_id(p.id, nextval('fanout.claim_token')), p.queue, fanout.awaited_actor(p, p.job || '.wake'),
+        p.id, -4, p.priority, p.id, to_json(s.id)
     FROM fanout.task p WHERE p.id = s.parent_id RETURNING queue_name INTO queue;
     PERFORM pg_notify('fanout_work', queue) WHERE queue IS NOT NULL;
 END $$;
 
 -- It lies among the task's other control messages.
 CREATE OR REPLACE FUNCTION fanout.wake_id(p_task bigint, p_number bigint) RETURNS uuid
-LANGUAGE sql IMMUTABLE AS $$ SELECT fanout.message_id(p_task, (-4 - p_number % 2000000000)::integer) $$;
+LANGUAGE sql IMMUTABLE AS $$ SELECT fanout.message_id(p_task, (-10 - p_number % 2000000000)::integer) $$;
 
 -- Let an item go on whose subtask has ended, or cancel it if its task is cancelling. Returns 'cancelled' if it did that.
 -- The caller holds the task's row.
@@ -169,7 +171,7 @@ LANGUAGE sql STABLE AS $$
         AND (SELECT closed_at IS NULL OR finishing FROM fanout.task WHERE id = p.subtask_id) IS NOT TRUE
         AND subtask_id <> ALL (ARRAY(
             SELECT message::text::bigint FROM fanout.queue
-            WHERE message_id BETWEEN fanout.message_id(p_task, -2147483647) AND fanout.message_id(p_task, -4)))
+            WHERE message_id BETWEEN fanout.message_id(p_task, -2147483647) AND fanout.message_id(p_task, -4) AND position = -4))
 $$;
 
 -- How many of a task's items have been dispatched, and have no outcome yet.

@@ -14,7 +14,7 @@ END $$;
 -- Whether a worker would take a task's messages, if it knew their actor.
 CREATE OR REPLACE FUNCTION fanout.serves(w fanout.worker, t fanout.task) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN w.task_id IS NULL THEN t.queue = ANY (w.queues) ELSE w.task_id = ANY (t.ancestors || t.id) END
+    SELECT CASE WHEN w.task_id IS NULL THEN t.queue = ANY (w.queues) AND NOT t.script_only ELSE w.task_id = ANY (t.ancestors || t.id) END
 $$;
 
 -- The addresses of up to p_count ready messages for a task's worker: its control messages, or else its children.
@@ -46,14 +46,14 @@ BEGIN
         found_here := ARRAY(
             SELECT ctid FROM fanout.queue
             WHERE message_id BETWEEN lowest AND highest
-                AND (owner IS NULL AND due_at IS NULL AND actor_name = ANY (p_actors) AND rank <= t.last_rank) IS TRUE
+                AND (owner IS NULL AND due_at IS NULL AND ltrim(actor_name, '~') = ANY (p_actors) AND rank <= t.last_rank) IS TRUE
             ORDER BY message_id LIMIT room);
         IF cardinality(found_here) < room THEN
             -- Those that were sent to the back of their task.
             found_here := found_here || ARRAY(
                 SELECT ctid FROM fanout.queue
                 WHERE message_id BETWEEN lowest AND highest
-                    AND (owner IS NULL AND due_at IS NULL AND actor_name = ANY (p_actors) AND rank > t.last_rank) IS TRUE
+                    AND (owner IS NULL AND due_at IS NULL AND ltrim(actor_name, '~') = ANY (p_actors) AND rank > t.last_rank) IS TRUE
                 ORDER BY attempt, rank LIMIT room - cardinality(found_here));
         END IF;
         addresses := addresses || found_here;
@@ -90,7 +90,7 @@ DECLARE
 BEGIN
     SELECT * INTO t FROM fanout.task WHERE id = p_task FOR NO KEY UPDATE;
     PERFORM fanout.lock_queue(t.queue);
-    PERFORM fanout.pause_task(t.id, p_reason);
+    PERFORM fanout.pause_task(t.id, p_reason, true);
 END $$;
 
 -- Undo a pause that was made for this reason, and no other. A subtask is resumed only with its root.
@@ -101,6 +101,25 @@ BEGIN
     IF FOUND THEN
         PERFORM fanout.restart_task(p_task);
     END IF;
+END $$;
+
+-- Let the workers take a script's task, and its subtasks.
+CREATE OR REPLACE FUNCTION fanout.give_to_workers(p_task bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t fanout.task;
+    next_id bigint := p_task;
+BEGIN
+    WHILE next_id IS NOT NULL LOOP
+        UPDATE fanout.task SET script_only = false, progress_at = clock_timestamp() WHERE id = next_id AND script_only RETURNING * INTO t;
+        IF FOUND THEN
+            UPDATE fanout.queue SET actor_name = ltrim(actor_name, '~')
+            WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, -1) AND actor_name LIKE '~%';
+            PERFORM fanout.log_action(t, 'resume', 'the task was given to the workers');
+            PERFORM pg_notify('fanout_work', t.queue);
+        END IF;
+        next_id := (SELECT min(id) FROM fanout.task WHERE root_id = p_task AND (closed_at IS NULL OR finishing) AND id > next_id);
+    END LOOP;
 END $$;
 
 -- Whether a task is paused, with nothing that runs and no control work that is ready to.

@@ -11,8 +11,8 @@ END $$;
 -- Store a task, its first items and its manager's message. A null total asks the manager to list.
 -- A manager would double the cost of a small task that has its items, so one that a worker can run is dispatched here.
 -- If the job and key are taken in its group, store nothing and return the first task with its params.
--- p_options may have `group`, `budget`, `sample`, `refresh`, `scheduled`, `trace` and `has_on_item`. For a subtask it has
--- `parent` and `position`, from which that gets its priority and its group.
+-- p_options may have `group`, `budget`, `sample`, `refresh`, `scheduled`, `script_only`, `trace`, `has_on_item` and
+-- `has_on_pause`. For a subtask it has `parent` and `position`, from which that gets its priority and its group.
 CREATE OR REPLACE FUNCTION fanout.submit_task(
     p_job text, p_queue text, p_key text, p_priority integer, p_params json, p_remote boolean,
     p_max_failed integer, p_max_failed_percent numeric, p_has_finish boolean, p_total integer, p_keys text[], p_data json[],
@@ -26,10 +26,12 @@ DECLARE
     after_rank bigint;
     parent fanout.task;
     parent_position integer := p_options ->> 'position';
+    for_script boolean := p_options ->> 'script_only' IS NOT NULL;
     amounts jsonb := CASE WHEN p_options ->> 'budget' IS NOT NULL THEN fanout.add_amounts(NULL, p_options -> 'budget') END;
 BEGIN
     IF parent_position IS NOT NULL THEN
         SELECT * INTO parent FROM fanout.task WHERE id = (p_options ->> 'parent')::bigint;
+        for_script := for_script AND parent.script_only;
     END IF;
     IF p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) AND p_options ->> 'budget' IS NULL THEN
         SELECT CASE WHEN parent.id IS NULL THEN fanout.joining_rank(p_job, p_queue, p_priority, p_options ->> 'group')
@@ -38,7 +40,7 @@ BEGIN
         WHERE p_queue = ANY (queues) AND actors ? (p_job || '.child') AND expires_at > moment LIMIT 1;
     END IF;
     INSERT INTO fanout.task (job, queue, key, priority, params, remote, max_failed, max_failed_percent, has_finish, group_name,
-        parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, submitted_budget,
+        parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, script_only, has_on_pause, submitted_budget,
         budget, sample, first_sample, has_on_item, created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
     VALUES (p_job, p_queue, p_key, coalesce(parent.priority, p_priority), p_params, p_remote, p_max_failed, p_max_failed_percent,
         p_has_finish, coalesce(parent.group_name, p_options ->> 'group'), parent.id, coalesce(parent.root_id, parent.id),
@@ -47,7 +49,8 @@ BEGIN
         CASE WHEN parent.id IS NOT NULL THEN
             parent.refresh || (SELECT refresh FROM fanout.item WHERE item.task_id = parent.id AND position = parent_position)
             WHEN p_options ->> 'refresh' IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(p_options -> 'refresh')) END,
-        p_options ->> 'trace', p_options ->> 'scheduled' IS NOT NULL, p_total IS NULL, amounts, amounts,
+        p_options ->> 'trace', p_options ->> 'scheduled' IS NOT NULL, p_total IS NULL,
+        for_script, p_options ->> 'has_on_pause' IS NOT NULL, amounts, amounts,
         (p_options ->> 'sample')::integer, (p_options ->> 'sample')::integer,
         coalesce((p_options ->> 'has_on_item')::boolean, (SELECT has_on_item FROM fanout.job WHERE name = p_job), false),
         moment, p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0),
@@ -248,7 +251,8 @@ BEGIN
 END $$;
 
 -- A paused task has no waiting messages: resuming dispatches them again, ranked afresh.
-CREATE OR REPLACE FUNCTION fanout.pause_task(p_task bigint, p_reason text) RETURNS void
+-- A pause with a reason is the task's own doing, unless p_asked.
+CREATE OR REPLACE FUNCTION fanout.pause_task(p_task bigint, p_reason text, p_asked boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
@@ -261,6 +265,12 @@ BEGIN
         PERFORM fanout.announce_state(t);
         -- What paused one subtask, such as a revoked key, would pause the others one by one.
         PERFORM fanout.tell_parent(t) WHERE t.parent_id IS NOT NULL AND p_reason IS NOT NULL;
+        IF p_reason IS NOT NULL AND NOT p_asked AND t.parent_id IS NULL
+            AND (t.has_on_pause OR EXISTS (SELECT FROM fanout.job WHERE name = t.job AND has_on_pause))
+        THEN
+            UPDATE fanout.task SET pauses = pauses + 1 WHERE id = t.id RETURNING * INTO t;
+            PERFORM fanout.enqueue_control(t, -5);
+        END IF;
         PERFORM fanout.clear_batch(t.id);
     END IF;
 END $$;

@@ -14,6 +14,7 @@ BEGIN
     RETURN (
         SELECT json_build_object(
             'state', t.state, 'job', t.job, 'queue', t.queue, 'error', t.error, 'finishing', t.finishing,
+            'id', t.id, 'script_only', t.script_only,
             'listed', CASE WHEN NOT t.frozen THEN t.listed WHEN t.relisting THEN 0 END,
             'idle', greatest(0, extract(epoch FROM moment - t.progress_at)),
             'workers', w.on_queue, 'able_workers', w.able, 'busy', c.busy, 'running', c.mine,
@@ -112,7 +113,7 @@ BEGIN
                     'due_in', CASE WHEN due_at > moment THEN extract(epoch FROM due_at - moment) END,
                     'served', EXISTS (
                         SELECT FROM fanout.worker w
-                        WHERE t.queue = ANY (w.queues) AND w.actors ? q.actor_name AND w.expires_at > moment AND NOT w.draining))
+                        WHERE fanout.serves(w, t) AND w.actors ? (t.job || '.on_item') AND w.expires_at > moment AND NOT w.draining))
                 FROM fanout.queue q WHERE message_id = fanout.message_id(t.id, -3)) END,
             'budget_room', CASE WHEN t.budget IS NOT NULL THEN fanout.budget_rooms(t.queue) -> t.id::text END,
             'affordable', CASE WHEN t.budget IS NOT NULL THEN (fanout.affordable(t)).items END)

@@ -59,11 +59,13 @@ BEGIN
     ON CONFLICT DO NOTHING;
     PERFORM fanout.apply_declarations();
 
-    INSERT INTO fanout.job (name, queue, has_items, has_finish, params_schema, has_on_item, batch, files)
-    SELECT name, queue, has_items, has_finish, params_schema::json, has_on_item IS TRUE, batch, files FROM jsonb_to_recordset(p_info -> 'jobs')
-        j(name text, queue text, has_items boolean, has_finish boolean, params_schema text, has_on_item boolean, batch smallint, files text[])
+    INSERT INTO fanout.job (name, queue, has_items, has_finish, params_schema, has_on_item, has_on_pause, batch, files)
+    SELECT name, queue, has_items, has_finish, params_schema::json, has_on_item, has_on_pause, batch, files FROM jsonb_to_recordset(p_info -> 'jobs')
+        j(name text, queue text, has_items boolean, has_finish boolean, params_schema text, has_on_item boolean, has_on_pause boolean,
+            batch smallint, files text[])
     ON CONFLICT (name) DO UPDATE SET queue = excluded.queue, has_items = excluded.has_items, has_finish = excluded.has_finish,
-        params_schema = excluded.params_schema, has_on_item = excluded.has_on_item, batch = excluded.batch, files = excluded.files;
+        params_schema = excluded.params_schema, has_on_item = excluded.has_on_item, has_on_pause = excluded.has_on_pause,
+        batch = excluded.batch, files = excluded.files;
 END $$;
 
 -- Settle, with one outcome, the claims that the processes made before p_before, but for the tokens to keep.

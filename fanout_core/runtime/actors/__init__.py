@@ -1,4 +1,4 @@
-"""The Dramatiq actors of each job: manager, relister (for `Task.add`), child, wake, on_finish and perhaps on_item."""
+"""The Dramatiq actors of each job: manager, relister (for `Task.add`), child, wake and its hooks."""
 
 import inspect
 import math
@@ -38,6 +38,7 @@ def declare(broker: FanoutBroker, job: Definition) -> None:
     # Settling its message is what wakes a subtask's parent.
     _declare(broker, job, "wake", replace(job.policy, control=True), lambda run: None)
     _declare(broker, job, "on_finish", replace(job.policy, control=True), finisher.finish)
+    _declare(broker, job, "on_pause", replace(job.policy, control=True), finisher.tell_of_pause)
 
 
 def declare_on_item(broker: FanoutBroker, job: Definition) -> None:

@@ -15,6 +15,7 @@ from fanout_core.runtime.run.limit_block import LimitBlock
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.steps import Step
 from fanout_core.runtime.run.timeout import raise_if_late
+from fanout_core.store.claims import ON_PAUSE
 
 if TYPE_CHECKING:
     from fanout_core.api.job import Job
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 
 class Context:
-    """One run of one item, or of a task's `on_finish`."""
+    """One run of one item, or of a task's `on_finish` or `on_pause`."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -59,6 +60,8 @@ class Context:
         """
         claim = self._run.claim
         name = ",".join(f"{each.position}v{each.version}".removesuffix("v0") for each in claim.batch)
+        if claim.position == ON_PAUSE:
+            name += f"/{claim.data}"  # The number of the pause.
         for call in self._run.scope.enclosing():
             if times := claim.refreshed.get(call.name):
                 name += f"/{call.name}/{times}"

@@ -25,5 +25,6 @@ class Definition:
     tasks: "Tasks"
     lister: Callable[[Any], Any] | None = None
     finisher: Callable[[Any, Any], Any] | None = None
+    on_pause: Callable[[Any, Any], Any] | None = None
     on_item: Callable[..., Any] | None = None
     batch: int | None = None

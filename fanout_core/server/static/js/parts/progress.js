@@ -18,7 +18,8 @@ export const settled = (task) => ran(task) + task.cancelled;
 
 /** Whether the task will stand still until a person does something, or its provider comes back. */
 export const needsHelp = ({ waiting }) =>
-  ["paused", "no_worker", "unknown_job", "stalled"].includes(waiting?.reason) || waiting?.held === "outage";
+  ["paused", "script", "no_worker", "unknown_job", "stalled"].includes(waiting?.reason) ||
+  waiting?.held === "outage";
 
 /** The state of a task or an item. A task that completed with failures is not shown as all well. */
 export function badge({ state, failed }) {

@@ -18,8 +18,8 @@ export function actions(life, task, steered) {
   const post = async (action, body) => steered(await send("POST", `tasks/${task.id}/${action}`, body));
   const refused = (action) => (error) =>
     ask({ title: `Could not ${action} the task`, content: h("p", {}, plain(error.message)) });
-  const steer = (action) => () =>
-    (steering ??= post(action)
+  const steer = (action, body) => () =>
+    (steering ??= post(action, body)
       .catch(refused(action))
       .finally(() => (steering = null)));
   const add = () =>
@@ -45,6 +45,9 @@ export function actions(life, task, steered) {
     { class: "row" },
     running && button("hold", "Pause", steer("pause")),
     root && paused && button("hold", "Resume", costly ? () => resumeWithBudget(task, post) : steer("resume"), true),
+    root &&
+      task.waiting?.reason === "script" &&
+      button("workers", "Run on the workers", steer("resume", { on_workers: true }), true),
     (running || paused) && button("cancel", "Cancel", () => confirmCancel(task, post)),
     retry && button("retry", retry, tryAgain, true),
     root && task.total !== null && task.state !== "cancelling" && button("add", "Add items", add),

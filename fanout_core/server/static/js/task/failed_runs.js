@@ -5,7 +5,12 @@ import { h, update } from "../dom.js";
 import { moment } from "../format.js";
 import { poll } from "../polling.js";
 
-const SUBJECTS = { item: "Attempt", listing: "Listing, attempt", on_finish: "on_finish, attempt" };
+const SUBJECTS = {
+  item: "Attempt",
+  listing: "Listing, attempt",
+  on_finish: "on_finish, attempt",
+  on_pause: "on_pause, attempt",
+};
 const POLL_MS = 5000;
 
 /** Newest first, with that one unfolded. */
