@@ -86,7 +86,6 @@ def test_a_retry_runs_only_the_failed_parts_and_retention_takes_the_tree(app, st
     assert fleet.query("SELECT (SELECT count(*) FROM fanout.task), count(*) FROM fanout.item") == [(0, 0)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mended", [{"parts": [1, 2]}, {"params": {"by": 2}}, {}])
 def test_a_retry_makes_a_new_subtask_only_for_other_work(app, start, mended):
     code, calls = {"parts": [1, 3], "params": {"by": 1}, "broken": True}, []
