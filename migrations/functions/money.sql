@@ -175,6 +175,15 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.in_sample(t fanout.task, p_position integer) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$ SELECT t.sample IS NULL OR t.cancelled > 0 OR p_position::bigint * t.sample % t.total < t.sample $$;
 
+-- Pause a root for its budget. Its runs end before their next step or limit. The caller holds the root's row.
+CREATE OR REPLACE FUNCTION fanout.pause_for_budget(p_root bigint, p_reason text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE fanout.task SET paused_by = 'budget' WHERE id = p_root AND state IN ('pending', 'processing', 'paused');
+    PERFORM fanout.pause_task(p_root, p_reason);
+    PERFORM pg_notify('fanout_stop', p_root::text);
+END $$;
+
 -- Pause a task whose sample has ended, or whose budget allows no further item. The caller holds the task's row.
 CREATE OR REPLACE FUNCTION fanout.pause_if_due(t fanout.task) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -196,11 +205,9 @@ BEGIN
         IF spent > budget OR (CASE WHEN t.maps THEN fanout.under_way(t) = 0
             ELSE t.total - t.succeeded - t.failed - t.cancelled > cardinality(fanout.running_positions(t.id)) END)
         THEN
-            UPDATE fanout.task SET paused_by = 'budget' WHERE id = t.id;
-            PERFORM fanout.pause_task(t.id, format('it has spent %s of its budget of %s %s%s; resume it with a higher budget',
+            PERFORM fanout.pause_for_budget(t.id, format('it has spent %s of its budget of %s %s%s; resume it with a higher budget',
                 fanout.readable(spent), fanout.readable(budget), tightest.name,
                 CASE WHEN spent < budget THEN ', and one more item would pass that' END));
-            PERFORM pg_notify('fanout_stop', t.id::text);
         END IF;
     END IF;
 END $$;
