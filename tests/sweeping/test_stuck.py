@@ -234,7 +234,7 @@ def test_a_force_close_keeps_results_revokes_claims_and_can_be_retried(scene):
     with inline_worker(scene.app):
         status = task.wait(30)
         assert (status.succeeded, status.failed, status.cancelled, status.result) == (1, 1, 3, "failed")
-        assert steps.load(scene.db, [(int(task.id), hung.position, "parse", None)]) == [("1", False)]
+        assert steps.load(scene.db, [(int(task.id), hung.position, "parse", None, False)]) == [steps.Found("1")]
         task.retry_failed()
         worker.settle_and_claim([hung._replace(payload='"late"')])
         status = task.wait(30)
