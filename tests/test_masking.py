@@ -41,6 +41,8 @@ S = "Zq7xW2pL9vK4mN8rT3yB6cD1fG5hJ0sA"
         'client = Client(api_key="%", retries=0)',
         "Incorrect API key provided: sk-%.",
         "hf_% gsk_% ghp_% AIza% ya29.%",
+        *(f"{start}%" for start in ["xoxb-", "sk_live_", "rk_live_", "sk_test_", "github_pat_", "glpat-"]),
+        *(f"{start}%" for start in ["xai-", "llx-", "pplx-", "https://discord.com/api/webhooks/"]),
         "https://hooks.slack.com/services/%",
         "-----BEGIN RSA PRIVATE KEY-----%-----END RSA PRIVATE KEY-----",
     ],
@@ -48,6 +50,10 @@ S = "Zq7xW2pL9vK4mN8rT3yB6cD1fG5hJ0sA"
 def test_the_credential_goes_and_the_rest_stays(shape):
     masked = mask(shape.replace("%", f"id={S}; b=c" if shape.startswith("Cookie") else S))
     assert masked == shape.replace("%", "***") == mask(masked)
+
+
+def test_aws_ids_and_web_tokens_are_known_by_their_shape():
+    assert mask(f"AKIA{S[:16].upper()} and eyJ{S}.{S}.{S}") == "AKIA*** and eyJ***"
 
 
 @pytest.mark.parametrize("password", ["x", "p@ss", "a/b+c", "12ab", "a:b", "it's", "é#?"])

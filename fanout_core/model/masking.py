@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, overload
 
@@ -20,45 +19,46 @@ _NO_VALUE = r"(?![{<]|(?:none|null|true|false)\b|[a-z_.]{1,80}+[(\[])"
 _PROSE = r"[a-z]{1,15}+,? [a-z]"
 _QUOTED = r"""b?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"""
 _BARE = r"""[^\s"',;&)}\]\\]++"""
+_NAMED = r"""(?:key|word|sswd|rase|cret|oken|tion|okie)(?:[\\"']| ?[:=])"""
 # What follows "://" is read up to the next "://" at most, which keeps the search linear.
 _IN_URL = r"""(?:[^\s@"<>:]|:(?!//))"""
 
 # No group has a possessive quantifier, which Python 3.11's early releases get wrong.
-# Each rule has the lower-case words without which it cannot match, and a pattern whose last group is the credential.
+# Each rule has a hint, which is quick to look for in lower-case text, and a pattern whose last group is the credential.
 _RULES = [
     (
-        ("://",),
+        "://[^ /@:]*[:@]",
         rf"""://(?:[^\s/:"'\[]{{0,256}}+:(?!\d{{1,5}}(?:[/?#,')]|$))({_IN_URL}+(?:@[^\s@/?#"',]*+(?=@))*)"""
         r"|([\w.%-]{20,}+))@",
     ),
-    (("=",), rf"""(?i)[?&](?:amp;)?{_PARAMETER}=(?!\{{)([^\s"'&#<>)\\]++)"""),
-    (("cookie",), r"""(?i)cookie: ([^\n"'=]{1,100}+=[^\n"']++)"""),
-    (("pwd=",), rf"(?i)[; ]pwd=(?!/)({_BARE})"),
+    ("=", rf"""(?i)[?&](?:amp;)?{_PARAMETER}=(?!\{{)([^\s"'&#<>)\\]++)"""),
+    ("cookie: ", r"""(?i)cookie: ([^\n"'=]{1,100}+=[^\n"']++)"""),
+    ("pwd=", rf"(?i)[; ]pwd=(?!/)({_BARE})"),
     (
-        ("pass", "secret", "token", "authorization", "cookie", "key"),
+        _NAMED,
         rf"""(?i){_NAME}(?:(?:\\?["'])? ?[:=] ?|["'], (?=b["'])){_QUOTED}""",
     ),
     (
-        ("pass", "secret", "token", "authorization", "key"),
+        _NAMED,
         rf"(?i){_NAME}(?:=|: ?(?:(?:bearer|basic|token|key|apikey) |(?!{_PROSE})))(?!b\\?[\"']){_NO_VALUE}({_BARE})",
     ),
-    (("bearer ",), r"(?i)\bbearer (?![a-z]{1,15}\b(?![-+/=~]|\.\w))([\w.~+/=-]{6,}+)"),
+    ("bearer ", r"(?i)\bbearer (?![a-z]{1,15}\b(?![-+/=~]|\.\w))([\w.~+/=-]{6,}+)"),
     (
-        ("sk-", "_live_", "sk_", "hf_", "ghp_", "gho_", "ghs_", "_pat_", "glpat-", "xox", "xai-", "llx-", "pplx-"),
+        r"[-_](?:(?<=sk.|hf.)|(?<=gh._|xai-|llx-|plx-|pat.)|(?<=xox.-|live_))",
         r"(?<![A-Za-z0-9-])(?:(?:sk|glpat|xox[abprs])-([\w-]{16,}+)"
         r"|(?:[sr]k_live_|sk_test_|g?sk_|hf_|gh[pos]_|xai-|llx-|pplx-)([A-Za-z0-9]{20,}+)|github_pat_(\w{20,}+))",
     ),
     (
-        ("aiza", "akia", "asia", "ya29.", "eyj"),
+        r"a(?:iza|[ks]ia\w{16}|29\.)|eyj",
         r"(?<![\w-])(?:AIza([\w-]{30,}+)|A[KS]IA([A-Z0-9]{16})\b|ya29\.([\w.-]{20,}+)|eyJ([\w-]{8,}+\.[\w.-]{8,}+))",
     ),
-    (("private key-",), r"BEGIN [A-Z ]{0,20}PRIVATE KEY-----([\w\s+/=\\]++)"),
+    ("private key-", r"BEGIN [A-Z ]{0,20}PRIVATE KEY-----([\w\s+/=\\]++)"),
     (
-        ("hooks", "/bot"),
+        "/(?:services/|webhooks/|bot)",
         r"(?:hooks\.slack\.com/services/|discord\.com/api/webhooks/|api\.telegram\.org/(?:file/)?bot(?=\d))([\w/:-]++)",
     ),
 ]
-_COMPILED = [(words, re.compile(pattern)) for words, pattern in _RULES]
+_COMPILED = [(re.compile(hint).search, re.compile(pattern)) for hint, pattern in _RULES]
 _is_credentials_name = re.compile(rf"(?i){_NAME}$").search
 _is_credentials_variable = re.compile(r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD)$").search
 # A parser's or a model's token is no credential, and nor is a count.
@@ -101,9 +101,9 @@ def _mask_text(text: str) -> str:
         return text
     for known in _in_environment(len(os.environ)):
         text = text.replace(known, MASK)
-    has: Callable[[str], bool] = text.lower().__contains__
-    for words, pattern in _COMPILED:
-        if any(map(has, words)):
+    lower = text.lower()
+    for find_hint, pattern in _COMPILED:
+        if find_hint(lower):
             text = pattern.sub(_hide, text)
     return text
 

@@ -89,6 +89,20 @@ def test_an_ordinary_actors_time_limit_holds_in_a_sleep_and_spends_its_retries(f
 
 
 @pytest.mark.slow
+def test_runs_that_a_hung_handler_holds_up_do_not_wait_out_the_grace_period(fleet):
+    worker = fleet.worker(FANOUT_LEASE=2)
+    neighbour = fleet.client.submit("rough", [{"gate": "go"}])
+    fleet.wait_for_notes("start")
+    hung = fleet.client.submit("strict", [{"do": "gil", "neighbours": 0}])
+
+    assert [line["runs"] for line in worker.wait_for_log("runs_cut")] == [1]
+    fleet.open("go")
+
+    assert_all_succeed_with_no_retry(fleet, neighbour, 1)
+    assert hung.wait(PATIENCE).failed == 1
+
+
+@pytest.mark.slow
 def test_a_process_that_stops_tending_its_claims_is_replaced(fleet):
     worker = fleet.worker(STUCK=0.5, FANOUT_GRACE=1)
     task = fleet.client.submit("rough", [{"do": "jam_dispatcher", "once": True}])
