@@ -30,6 +30,10 @@ class PauseTask(Exception):
         self.reason = reason
 
 
+class Held(Exception):
+    """An outage holds this limit, and the block was told not to wait for that."""
+
+
 class Interrupted(BaseException):
     """Unwinds a handler whose run is called off. Like KeyboardInterrupt, it passes `except Exception`."""
 

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal
 from urllib.error import URLError
@@ -28,6 +28,13 @@ _NO_ANSWER = {
     *("HTTPClientError", "IncompleteReadError"),  # botocore
     "APIConnectionError",  # OpenAI, Anthropic and LiteLLM
 }
+# Those that mean that the request never arrived.
+_NO_CONNECTION = {
+    *("ConnectionRefusedError", "gaierror", "ConnectError", "ConnectTimeout"),
+    *("NewConnectionError", "ClientConnectorError", "EndpointConnectionError"),  # urllib3, aiohttp and botocore
+}
+# The answer was cut off or declined, and would be again. These are OpenAI's and instructor's.
+_SAME_AGAIN = {"LengthFinishReasonError", "ContentFilterFinishReasonError", "IncompleteOutputException"}
 _NO_ROUTE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 # A spent quota comes as a 429 or a 400, but neither a slower pace nor another item would fare better.
@@ -38,9 +45,14 @@ _SPENT_CODES = {
     "linked_organization_spend_limit_reached",
     "budget_exceeded",  # LiteLLM's proxy
     "servicequotaexceededexception",  # AWS
+    "arrearage",  # Qwen
+    "exceeded_current_quota_error",  # Kimi
 }
-# Anthropic gives these no code of their own.
-_SPENT_MESSAGES = ("Your credit balance is too low", "You have reached your specified")
+# Anthropic, Gemini and OpenRouter give these no code of their own.
+_SPENT_MESSAGES = (
+    *("Your credit balance is too low", "You have reached your specified"),
+    *("Your prepayment credits are depleted", "Rate limit exceeded: free-models-per-day"),
+)
 
 # AWS's status says little: a throttle may be a 400 or a 503.
 _AWS_CODES: dict[Kind, str] = {
@@ -72,6 +84,9 @@ class Grade:
     kind: Kind
     status: int | None = None
     retry_after: float | None = None
+    spent: bool = field(default=False, compare=False)  # The account's credit or quota is used up.
+    # An outage error that no request brings about, as it may a 500 or a timeout.
+    general: bool = field(default=False, compare=False)
 
 
 def grade(error: BaseException, permanent: tuple[type[BaseException], ...] = ()) -> Grade:
@@ -111,19 +126,36 @@ def _grade_chain(error: BaseException, *, groups: bool = True) -> Grade:
             break
         if isinstance(error, BaseExceptionGroup) and groups:
             members = [_grade_chain(each, groups=False) for each in islice(_members(error), _MAX_MEMBERS)]
-            return found if (worst := _worst(members)) == Grade("other") else worst
-        if _got_no_answer(error):
-            found = Grade("outage")
+            worst = _worst(members, alternatives=_is_a(error, {"FallbackExceptionGroup"}))
+            return found if worst == Grade("other") else worst
+        if _is_a(error, _SAME_AGAIN):
+            return Grade("permanent")
+        if _is_a(error, {"BudgetExceededError"}):  # LiteLLM's own, with a status that no server sent.
+            return Grade("outage", spent=True, general=True)
+        if _is_a(error, _NO_CONNECTION) or (isinstance(error, OSError) and attribute(error, "errno") in _NO_ROUTE):
+            found = Grade("outage", general=True)
+        elif _is_a(error, _NO_ANSWER):
+            found = replace(found, kind="outage")
         if response := response_in(error):
             kind, wait = _kind_of(response), response.wait
             # A connection can break after a 200.
             kind = found.kind if kind == "other" and (response.status or 0) < 400 else kind
-            return Grade(kind, response.status, None if wait is None else min(max(0.0, wait), MAX_RETRY_AFTER))
-        cause = attribute(error, "reason" if isinstance(error, URLError) else "__cause__")
-        if not isinstance(cause, BaseException):
+            wait = None if wait is None else min(max(0.0, wait), MAX_RETRY_AFTER)
+            spent = _quota_is_spent(response)
+            general = spent or response.status in (502, 503, 529) or "overloaded_error" in response.codes
+            return Grade(kind, response.status, wait, spent, general and kind == "outage")
+        if not isinstance(cause := _cause_of(error), BaseException):
             break
         error = cause
     return found
+
+
+def _cause_of(error: BaseException) -> object:
+    if isinstance(error, URLError) or _is_a(error, {"MaxRetryError"}):
+        return attribute(error, "reason")
+    if _is_a(error, {"RequestException"}) and error.args:  # requests
+        return error.__cause__ or error.args[0]
+    return attribute(error, "__cause__")
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:
@@ -135,33 +167,32 @@ def _members(error: BaseException) -> Iterator[BaseException]:
             yield error
 
 
-def _worst(members: list[Grade]) -> Grade:
-    """The first error of a task group ended the others, so only it can fail the item. Any can speak of the provider."""
-    if members[0].kind != "permanent":
+def _worst(members: list[Grade], alternatives: bool) -> Grade:
+    """The first error of a task group ended the others, so only it can fail the item. Any can speak of the provider.
+
+    Of `alternatives`, such as the models that pydantic-ai tries in turn, any one may do next time.
+    """
+    if alternatives or members[0].kind != "permanent":
         for kind in ("throttled", "outage"):
             if alike := [each for each in members if each.kind == kind]:
                 return max(alike, key=lambda each: each.retry_after or 0)
     return members[0]
 
 
-def _got_no_answer(error: BaseException) -> bool:
-    if isinstance(error, OSError) and attribute(error, "errno") in _NO_ROUTE:
-        return True
-    return any(kind.__name__ in _NO_ANSWER for kind in type(error).__mro__)
+def _is_a(error: BaseException, names: set[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(error).__mro__)
 
 
 def _kind_of(response: Response) -> Kind:
     status, codes = response.status or 0, response.codes
-    # LiteLLM's exceptions derive from OpenAI's.
-    from_llm_sdk = bool(response.packages & {"openai", "anthropic"})
-    if _quota_is_spent(response) or (status == 402 and from_llm_sdk):
+    if _quota_is_spent(response):
         return "outage"
     by_code = _AWS_KINDS if "botocore" in response.packages else _STREAM_KINDS if status < 400 else {}
     if known := codes & by_code.keys():
         return by_code[min(known)]
     if status < 400:
         return "other"
-    if status == 429:
+    if status == 429 or (status == 498 and response.from_llm_sdk):  # Groq's flex tier has no room.
         # OpenAI says this of one request that is larger than a whole minute's tokens, which no pace would cure.
         return "other" if response.message.startswith("Request too large") else "throttled"
     advice = response.headers.get("x-should-retry")
@@ -169,13 +200,17 @@ def _kind_of(response: Response) -> Kind:
         return "permanent"
     if status >= 500 or status == 408:
         return "outage"
-    # 425 is Too Early. To the LLM SDKs a 409 is a lock that timed out.
-    return "other" if advice == "true" or status == 425 or (status == 409 and from_llm_sdk) else "permanent"
+    # 425 is Too Early, and 499 a call that was cancelled on its way. To the LLM SDKs a 409 is a lock that timed out.
+    passing = advice == "true" or status in (425, 499) or (status == 409 and response.from_llm_sdk)
+    return "other" if passing else "permanent"
 
 
 def _quota_is_spent(response: Response) -> bool:
+    if "error-code#token-limit" in response.message:  # Qwen uses OpenAI's code for the tokens of one minute.
+        return False
     return (
-        bool(response.codes & _SPENT_CODES)
+        (response.status == 402 and (response.from_llm_sdk or "google" in response.packages))
+        or bool(response.codes & _SPENT_CODES)
         or response.message.startswith(_SPENT_MESSAGES)
         or any("PerDay" in name for name in response.quotas)
     )

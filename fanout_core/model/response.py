@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from typing import Any
 
 # Providers explain an error in far less, so a longer body is not worth parsing.
 _MAX_BODY = 64 * 1024
+_MAX_MESSAGE = 300
+# LiteLLM's exceptions derive from OpenAI's.
+_LLM_SDKS = {"openai", "anthropic", "groq", "pydantic_ai"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class Response:
     packages: frozenset[str]  # Where the exception's class and its bases come from.
 
     @property
+    def from_llm_sdk(self) -> bool:
+        return bool(self.packages & _LLM_SDKS)
+
+    @property
     def codes(self) -> set[str]:
         """The provider's own names for the error, in lower case."""
         names = [self.problem.get(key) for key in ("code", "type", "Code")]
@@ -31,7 +39,9 @@ class Response:
 
     @property
     def message(self) -> str:
-        return message if isinstance(message := self.problem.get("message"), str) else ""
+        """OpenRouter has the reason of the provider behind it in `metadata.raw`."""
+        parts = self.problem.get("message"), _entry(self.problem.get("metadata"), "raw")
+        return ": ".join(part for part in parts if isinstance(part, str))
 
     @property
     def quotas(self) -> list[str]:
@@ -60,8 +70,27 @@ class Response:
         return _listed(self.problem.get("details"))
 
 
+class HttpError(Exception):
+    """A provider's raw answer, which is graded as it would be inside an LLM SDK's exception."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        super().__init__(status, headers, body)
+        self.status, self.headers, self.body = status, headers, body
+        self.response = Response(status, _headers(headers), _problem(body), frozenset(_LLM_SDKS))
+
+    def __str__(self) -> str:
+        message = self.response.message or self.body[:_MAX_BODY].decode(errors="replace")
+        line = " ".join(message.split())
+        return f"HTTP {self.status}: {line[:_MAX_MESSAGE]}" if line else f"HTTP {self.status}"
+
+    def __repr__(self) -> str:
+        return f"HttpError({str(self)!r})"
+
+
 def response_in(error: BaseException) -> Response | None:
     """The answer that `error` itself holds, if any. It reads nothing from the network, and never raises."""
+    if isinstance(error, HttpError):
+        return error.response
     packages = frozenset(str(kind.__module__).partition(".")[0] for kind in type(error).__mro__)
     response = attribute(error, "response")
     if "botocore" in packages and isinstance(response, dict):
@@ -73,6 +102,8 @@ def response_in(error: BaseException) -> Response | None:
     statuses = [attribute(carrier, name) for carrier in (response, error) for name in ("status_code", "status")]
     if "google" in packages:  # In a stream the response says 200, and only the code tells what went wrong.
         statuses.insert(0, attribute(error, "code"))
+    if "urllib3" in packages and (last := re.fullmatch(r"too many (\d+) error responses", str(error))):
+        statuses.append(int(last[1]))  # All that is left of the answer once its own retries have run out.
     status = next(filter(None, map(_status, statuses)), None)
     if status is None and not ("openai" in packages and attribute(error, "body")):
         return None
@@ -111,6 +142,8 @@ def _problem(body: Any) -> dict[str, Any]:
         text = body[:_MAX_BODY].decode(errors="replace") if isinstance(body, bytes) else body[:_MAX_BODY]
         with suppress(ValueError, RecursionError):
             body = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+    if isinstance(body, list) and body:  # Gemini's endpoint for OpenAI's clients.
+        body = body[0]
     return next((each for each in (_entry(body, "error"), body) if isinstance(each, dict)), {})
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import structlog
 
 from fanout_core.model.catalog import LimitConfiguration
-from fanout_core.model.errors import FanoutError
+from fanout_core.model.errors import FanoutError, Held
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.limits.line import Line
 from fanout_core.runtime.limits.news import Failure, PendingNews
@@ -166,7 +166,7 @@ class LimitClient:
         line.add(permit, first=again)
         self._waiting[permit] = line
         self._tick_at = min(self._tick_at, time.monotonic() + _TICK)
-        if line.blocked:
+        if line.blocked and not permit.unless_held:
             self._ask_by(line, _POLL / 2)  # Only so that the listings count it.
         else:
             self._due[line] = None
@@ -254,6 +254,10 @@ class LimitClient:
             for permit in [permit for permit in line if permit.outer and not line.retaken]:
                 self._leave(permit)
                 self._join(permit)
+        if line.blocked and line.blocked.probe:
+            for permit in line:
+                if permit.unless_held:
+                    permit.resolve(Held(line.names[line.blocked.blocker or 0]))
         if line.blocked:
             # A line loses its turn among processes after 3 s of silence. Thousands of groups cannot all ask so often.
             poll = _POLL + min(len(self._lines) / _POLLS_A_SECOND, math.inf if line.can_doze else 1.5)

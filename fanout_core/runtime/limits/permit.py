@@ -26,6 +26,7 @@ class Permit:
     claim: Claim
     costs: dict[str, float]
     outer: dict[str, float] = field(default_factory=dict)
+    unless_held: bool = False  # It does not wait for an outage.
     asked_at: float = field(default_factory=time.monotonic)
     start: Future[float | None] = field(default_factory=_pending)
     grants: dict[str, int] = field(default_factory=dict)  # The number of its grant, by key.

@@ -42,9 +42,12 @@ class Grant:
 
 
 class LimitBlock:
-    """Use it with `with` or `async with`."""
+    """Use it with `with` or `async with`. With `unless_held`, entering raises Held instead of waiting out an outage."""
 
-    def __init__(self, run: Run, costs: Mapping[str, float]) -> None:
+    blameless = False  # It was left with an outage error that is no item's fault.
+
+    def __init__(self, run: Run, costs: Mapping[str, float], unless_held: bool = False) -> None:
+        self._unless_held = unless_held
         self._declared = run.job.catalog.limits
         if not costs:
             raise Misuse("ctx.limit needs at least one limit", "limit")
@@ -99,7 +102,7 @@ class LimitBlock:
         raise_if_late()
         if self._run.claim.must_stop(draining=False):
             raise Interrupted
-        scope, permit = self._run.scope, Permit(self._run.claim, self._costs)
+        scope, permit = self._run.scope, Permit(self._run.claim, self._costs, unless_held=self._unless_held)
         if enclosing := scope.enclosing():
             order = list(self._declared)
             later = set(order[order.index(self._first) :])
@@ -179,6 +182,9 @@ class LimitBlock:
             text = run.policy.timeout_error if isinstance(error, TimedOut) else describe(error)[:_ERROR_LENGTH]
             patience = {name: self._declared[name].patience for name in self._costs}
             self._limits.report(permit, Failure("outage", grade.retry_after, text, run.policy.backoff, patience))
+            self.blameless = grade.general and time.monotonic() - run.claim.started_at < min(patience.values())
+            if self.blameless:
+                self._limits.report(permit, Failure("hold", grade.retry_after or min(run.policy.backoff, 1)))
         elif grade.status is not None:
             permit.answered = True
 
