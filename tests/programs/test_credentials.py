@@ -1,5 +1,6 @@
 """No credential that an error or a log line shows is stored or logged."""
 
+import logging
 from contextlib import contextmanager
 
 import dramatiq
@@ -85,6 +86,23 @@ def test_a_worker_stores_and_logs_none(fleet, program, set_up):
     assert tables_with(fleet.url, f"by ctx {MASKED}") == {"event"}
     assert all(part in logged for part in (f"by logging {MASKED}", "by structlog", "Exception in thread", "caught"))
     assert "HTTP Request" not in logged
+
+
+def test_a_script_logs_one_line_for_a_retry_and_a_traceback_only_at_the_end(app, caplog):
+    caplog.set_level(logging.INFO)
+
+    @app.job("flaky", retries=2, backoff=0)
+    def flaky(item, ctx):
+        logging.getLogger("httpx2").info("HTTP Request: POST")
+        raise ValueError(URL)
+
+    with structlog_unset():
+        assert flaky.run([1], progress=False).status().failed == 1
+
+    lines = [each.getMessage() for each in caplog.records]
+    assert [len(line.splitlines()) for line in lines if "item_retrying" in line] == [1, 1]
+    assert ["Traceback" in line for line in lines if "item_failed" in line] == [True]
+    assert SECRET not in caplog.text and "HTTP Request" not in caplog.text
 
 
 def test_an_ordinary_actors_error_is_masked_and_its_arguments_are_not(url, app, caplog):

@@ -72,7 +72,7 @@ def record_error(
     elif grade.status in notes.pausing and not isinstance(error, PermanentError):
         _pause(claim, f"a call in the limit {notes.pausing[grade.status]} got HTTP {grade.status}: {text}")
     elif isinstance(error, RetryLater) and may_defer:
-        claim.conclude(Outcome.DEFERRED, str(error), min(error.seconds, MAX_SECONDS))
+        claim.conclude(Outcome.DEFERRED, storable(str(error)), min(error.seconds, MAX_SECONDS))
         log.debug(f"{subject}_deferred", retry_in=error.seconds)
     elif grade.kind == "throttled" and may_defer and policy.retries:
         wait = max(grade.retry_after or 0, policy.after_refusal(claim.deferrals))
@@ -96,7 +96,7 @@ def record_error(
         else:
             delay = delay if grade.retry_after is None else grade.retry_after
             claim.conclude(Outcome.PROBED if notes.probed else Outcome.RETRY, with_traceback(text, claim.error), delay)
-            log.warning(f"{subject}_retrying", error=text, retry_in=round(delay or 0, 3), exc_info=trace)
+            log.warning(f"{subject}_retrying", error=text, retry_in=round(delay or 0, 3))
 
 
 def _pause(claim: Claim, reason: str) -> None:
