@@ -28,7 +28,8 @@ def test_the_demo_needs_nothing_and_leaves_nothing_running(fleet):
     demo = fleet.run("demo", **EMBEDDED)
     assert demo.returncode == 0
     assert "Task 1 completed (11 of 12 succeeded, 1 failed)" in demo.stderr
-    assert "Invoice 2025-0417" in demo.stdout
+    for shown in ("Invoice 2025-0417", "Lindqvist", "Returned", "Receipt 5120"):
+        assert shown in demo.stdout
     assert "item_failed" in demo.stderr and demo.logs() == []  # No line is JSON, though this is no terminal.
     assert [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(fleet.folder))] == []
     # The other commands use the embedded database where it exists.

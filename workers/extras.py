@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fanout_core.model.errors import PermanentError
+from fanout_core import PermanentError
 
 
 @contextmanager

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from fanout_core import Context, Fanout, Item, Params, PermanentError, Task
+from fanout_core.documents import SUFFIXES, list_folder
 
 from .asking import Asker
-from .folders import list_folder, open_document
 from .llm import PAUSING_STATUSES
-from .params import DocumentParams, Questions, SyntheticParams, item_path
-from .parsing import SUFFIXES, Document, parse_document
+from .params import DocumentParams, Questions, SyntheticParams
 from .parts import split
 from .results import Reading, build_result
 from .settings import CACHE_SECONDS, Settings, read_settings
+from .texts import MAX_TEXT_BYTES, Text
 
 # Bytes of a part's text as JSON. An item's data holds 64 KiB.
 PART_BYTES = 60_000
@@ -30,13 +30,17 @@ app.limit("parser", concurrency=2)
 app.limit("llm", concurrency=5, pause_on=tuple(PAUSING_STATUSES))
 
 
-@app.job("extract_documents", queue="extract", params=DocumentParams, files=SUFFIXES)
+# OCR takes seconds for each page of a book. The reader and the LLM's calls have bounds of their own.
+@app.job("extract_documents", queue="extract", params=DocumentParams, files=SUFFIXES, timeout=6 * 3600)
 async def extract_documents(item: Item, ctx: Context) -> dict[str, Any]:
-    """Read PDF, Word, HTML and text files, and have a language model find the fields that you name in each."""
+    """Read PDF, Word, HTML and text files and scans, and have a language model find the fields that you name."""
     settings, params = read_settings(), ctx.params
     if params.fields:
         settings.require_llm()
-    document = await asyncio.to_thread(read_document, item_path(item.data), ctx, settings)
+    read = await ctx.aread_document(
+        item, encoding=params.encoding, max_characters=MAX_TEXT_BYTES, cache=CACHE_SECONDS, limit="parser"
+    )
+    document = await asyncio.to_thread(Text.of, read)
     if not (params.fields and document.text):
         readings = []
     elif len(document.text) <= settings.llm_max_characters:
@@ -44,18 +48,6 @@ async def extract_documents(item: Item, ctx: Context) -> dict[str, Any]:
     else:
         readings = await read_in_parts(document.text, ctx, settings)
     return await asyncio.to_thread(build_result, document, readings, params)
-
-
-def read_document(place: str, ctx: Context, settings: Settings) -> Document:
-    """The key of the step is the file's content, so a copy or a later task parses nothing, and a changed file does."""
-    with open_document(place, settings, ctx) as (path, kind), path.open("rb") as file:
-
-        def parse() -> Document:
-            with ctx.limit("parser"):
-                return parse_document(path, kind, ctx.params.encoding)
-
-        key = [hashlib.file_digest(file, "sha256").hexdigest(), kind, ctx.params.encoding]
-        return ctx.step("parse", parse, key=key, cache=CACHE_SECONDS, returns=Document)
 
 
 async def read_in_parts(text: str, ctx: Context, settings: Settings) -> list[Reading]:
@@ -94,7 +86,7 @@ def list_documents(params: DocumentParams) -> Iterator[Item]:
     if params.fields:
         settings.require_llm()
     found, other = False, None
-    for key, place, is_document in list_folder(params.folder, settings.root(remote=params.remote)):
+    for key, place, is_document in list_folder(params.folder, remote=params.remote):
         if is_document:
             found = True
             yield Item(key=key, data={"path": str(place)})
@@ -112,7 +104,7 @@ def name_other_files(task: Task, ctx: Context) -> dict[str, Any] | None:
     if ctx.params.folder is None:
         return None
     try:
-        files = list_folder(ctx.params.folder, read_settings().root(remote=ctx.remote))
+        files = list_folder(ctx.params.folder, remote=ctx.remote)
         others = [key for key, _, is_document in files if not is_document]
     except PermanentError:  # The folder is gone, or the listing has already said what is wrong with it.
         return None

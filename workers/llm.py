@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fanout_core.model.errors import PauseTask, PermanentError
+from fanout_core import PauseTask, PermanentError
 from fanout_core.model.grading import grade
 
 from .extras import documents_extra

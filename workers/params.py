@@ -19,9 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from fanout_core.files import storage
-from fanout_core.model.encoding import MAX_ITEMS
-from fanout_core.model.errors import PermanentError
+from fanout_core import PermanentError
+from fanout_core.documents import check_folder
 
 from .fields import WantedField
 
@@ -29,6 +28,8 @@ from .fields import WantedField
 MAX_FIELDS = 100
 # Seconds. Below the job's timeout of 1,800, which a longer sleep could only run into.
 MAX_SECONDS = 1500
+# The most that a task can have.
+MAX_ITEMS = 10_000_000
 
 
 def _as_rows(fields: object) -> object:
@@ -102,7 +103,7 @@ class DocumentParams(Questions):
         default=None,
         min_length=1,
         title="Encoding of text files",
-        description="Needed only for old text files that are not in UTF-8, such as windows-1252 or gbk.",
+        description="For old text files whose encoding is guessed wrongly, such as windows-1252 or gbk.",
     )
     _remote: bool = PrivateAttr(False)
 
@@ -114,9 +115,7 @@ class DocumentParams(Questions):
     @field_validator("folder")
     @classmethod
     def _a_path_or_a_plain_url(cls, folder: str | None) -> str | None:
-        if folder and storage.is_url(folder):
-            storage.checked_url(folder)  # Before a URL with a password in it is stored.
-        return folder
+        return folder and check_folder(folder)  # Before a URL with a password in it is stored.
 
     @field_validator("encoding")
     @classmethod
@@ -159,14 +158,6 @@ class SyntheticParams:
         """Whether the item with this key fails: the same answer in every process, run and task."""
         draw = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) / 2**32
         return draw < self.fail_rate
-
-
-def item_path(data: object) -> str:
-    """The path in an item of `extract_documents`, whose data is the path itself or an object that has one."""
-    path = data.get("path") if isinstance(data, Mapping) else data
-    if not isinstance(path, str) or not path:
-        raise PermanentError(f'an item must be a path or {{"path": ...}}, not {reprlib.repr(data)}')
-    return path
 
 
 def _refuse_unknown(params: Mapping[str, Any], *known: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .parsing import start_that_fits
+from .texts import start_that_fits
 
 # Characters that a part repeats of the one before, so that a sentence on the border is whole in one of them.
 _OVERLAP = 300

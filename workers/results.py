@@ -1,15 +1,16 @@
 """Put together a document's result from what the model said about each of its parts."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
-
-from fanout_core.model.encoding import RESULT_LIMIT
 
 from .fields import Value, WantedField
 from .params import DocumentParams
-from .parsing import Document, start_that_fits
 from .quotations import Pages
+from .texts import Text, start_that_fits
+
+# Bytes that a result may take.
+RESULT_LIMIT = 4 * 1024 * 1024
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Answer:
     verified: bool | None = None
 
 
-def build_result(document: Document, readings: list[Reading], params: DocumentParams) -> dict[str, Any]:
+def build_result(document: Text, readings: list[Reading], params: DocumentParams) -> dict[str, Any]:
     """docs/bundled-jobs.md describes it."""
     found: dict[str, Any] = {}
     if params.fields:
@@ -47,8 +48,8 @@ def build_result(document: Document, readings: list[Reading], params: DocumentPa
     if params.omit_text:
         return {name: value for name, value in document.as_result().items() if name != "text"} | found
     # The answers come first: it is the text that gives way.
-    text = start_that_fits(document.text, max(0, RESULT_LIMIT - len(json.dumps(found)) - 1000))
-    return Document(document.pages, text, document.truncated or text != document.text).as_result() | found
+    text = start_that_fits(document.text, max(0, RESULT_LIMIT - len(json.dumps([found, document.ocr_pages])) - 2000))
+    return replace(document, text=text, truncated=document.truncated or text != document.text).as_result() | found
 
 
 def _answers(field: WantedField, readings: list[Reading], pages: Pages | None) -> tuple[list[Answer], list[str]]:

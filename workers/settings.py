@@ -1,19 +1,15 @@
 """What the operator sets in a worker's environment for `extract_documents`."""
 
-import os
 import re
 from base64 import b64encode
 from decimal import Decimal
-from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from fanout_core.files import storage
-from fanout_core.files.storage import Place
-from fanout_core.model.errors import PermanentError
+from fanout_core import PermanentError
 
 # For how long a document's text and the answers about it are reused.
 CACHE_SECONDS = 30 * 86400
@@ -26,7 +22,6 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="FANOUT_", env_ignore_empty=True, hide_input_in_errors=True)
 
-    documents_root: str | None = None
     # The URL can hold a password.
     llm_url: HttpUrl | None = Field(default=None, repr=False)
     llm_api_key: SecretStr = SecretStr("")
@@ -43,11 +38,6 @@ class Settings(BaseSettings):
     llm_input_price: Decimal | None = Field(default=None, ge=0, le=10**6)
     llm_output_price: Decimal | None = Field(default=None, ge=0, le=10**6)
 
-    @field_validator("documents_root")
-    @classmethod
-    def _a_folder_or_a_url(cls, place: str | None) -> str | None:
-        return storage.checked_url(place) if place and storage.is_url(place) else place
-
     @field_validator("llm_api_key")
     @classmethod
     def _fit_for_a_header(cls, key: SecretStr) -> SecretStr:
@@ -56,21 +46,6 @@ class Settings(BaseSettings):
         if not re.fullmatch("[!-~]*", key.get_secret_value()):
             raise ValueError("a key is ASCII, with no spaces or line breaks")
         return key
-
-    def root(self, *, remote: bool) -> Place | None:
-        """The real folder that reading is confined to, if any. A `remote` task, one sent over HTTP, must have one."""
-        if self.documents_root is None:
-            if remote:
-                raise PermanentError(
-                    "a task submitted over HTTP reads only under FANOUT_DOCUMENTS_ROOT: set it on the workers"
-                )
-            return None
-        if storage.is_url(self.documents_root):
-            return self.documents_root
-        root = Path(os.path.realpath(self.documents_root))
-        if not root.is_dir():
-            raise PermanentError(f"FANOUT_DOCUMENTS_ROOT is {self.documents_root}, which is not a folder")
-        return root
 
     def require_llm(self) -> str:
         """The URL in FANOUT_LLM_URL, once a model is named too. With no default, no document leaves unasked."""

@@ -94,7 +94,7 @@ def run(
 
 
 def demo() -> None:
-    """Make sample PDFs, one of them corrupt, extract them and show the results."""
+    """Make sample PDFs, with a scan, a table, a form and a corrupt one, extract them and show the results."""
     if not os.environ.get("FANOUT_LOG_FORMAT"):
         os.environ["FANOUT_LOG_FORMAT"] = "console"  # A person reads this, even through a pipe.
     with options.open_app(DEFAULT_APP) as app:
@@ -113,9 +113,11 @@ def demo() -> None:
 
 
 def _write_samples(folder: Path) -> None:
+    from fanout_core.documents import ocr
+
     try:
         # The bundled app is loaded by name, like any other.
-        importlib.import_module("fanout_workers.samples").write_samples(folder)
+        importlib.import_module("fanout_workers.samples").write_samples(folder, scan=ocr.is_installed())
     except PermanentError as error:  # Its way of saying that an extra is missing.
         shutil.rmtree(folder)
         raise FanoutError(str(error)) from None

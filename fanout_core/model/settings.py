@@ -53,6 +53,7 @@ class Settings(BaseSettings):
     grace: float = Field(default=600, ge=0, le=86400)
     max_items_per_process: int | None = Field(default=None, ge=1)
     max_memory_per_process: Size | None = None
+    documents_root: str | None = Field(default=None, repr=False)  # A mistaken URL may hold a password.
     uploads: str | None = None
     upload_max_files: int = Field(default=10_000, ge=1, le=MOST_UPLOAD_FILES)
     upload_max_file_size: Size = 10**9

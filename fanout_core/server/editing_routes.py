@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, File
+from fastapi import APIRouter, File, Request
 from starlette.responses import Response
 
 from fanout_core.api import Task, editing
@@ -28,9 +28,13 @@ def add_items(shared: Shared, task: FoundTask, new: editing_models.Addition | No
 
 
 @router.post("/add/upload", **_EDITS)
-def add_file(shared: Shared, task: FoundTask, new: Annotated[editing_models.FileAddition, File()]) -> Json:
+def add_file(
+    request: Request, shared: Shared, task: FoundTask, new: Annotated[editing_models.FileAddition, File()]
+) -> Json:
     """Add the items in a file. A bad row is reported with its line, and nothing is added."""
-    return _edited(task, editing.add(shared.app.backend, int(task.id), items_in_file(new), new.changed, remote=True))
+    return _edited(
+        task, editing.add(shared.app.backend, int(task.id), items_in_file(new, request), new.changed, remote=True)
+    )
 
 
 @router.post("/redo", **_EDITS)

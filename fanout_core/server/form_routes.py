@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Annotated, Any
 
-from fastapi import APIRouter, File, Query
+from fastapi import APIRouter, File, Query, Request
 from pydantic import BaseModel, Field
 
 from fanout_core.model.errors import no_such_task
@@ -35,10 +35,12 @@ class SubmittedOptions(BaseModel):
 
 @router.post("/tasks/preview", response_model=Preview, responses=problems(400, 413))
 def preview_file(
-    new: Annotated[models.ItemFile, File()], limit: Annotated[int, Query(ge=_ROWS_SHOWN, le=_ROWS_READ)] = _ROWS_READ
+    request: Request,
+    new: Annotated[models.ItemFile, File()],
+    limit: Annotated[int, Query(ge=_ROWS_SHOWN, le=_ROWS_READ)] = _ROWS_READ,
 ) -> Json:
     """Read the start of a file of items, as a submission would. Nothing is stored."""
-    items = items_in_file(new)
+    items = items_in_file(new, request)
     rows = [item.data for item in islice(items, _ROWS_SHOWN)]
     count = len(rows) + sum(1 for _ in islice(items, limit - _ROWS_SHOWN))
     return Json({"rows": rows, "count": count, "more": next(items, None) is not None})

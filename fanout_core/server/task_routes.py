@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 from uuid import UUID
 
-from fastapi import APIRouter, File, Query
+from anyio import from_thread
+from fastapi import APIRouter, File, HTTPException, Query, Request
 
 from fanout_core import files
 from fanout_core.api import Task, submitting, uploading
@@ -38,9 +39,9 @@ def submit_task(shared: Shared, new: models.NewTask) -> Json:
 
 
 @router.post("/upload", **_SUBMITS)
-def submit_file(shared: Shared, new: Annotated[models.Upload, File()]) -> Json:
+def submit_file(request: Request, shared: Shared, new: Annotated[models.Upload, File()]) -> Json:
     """Submit a task whose items are in a file. A bad row is reported with its line, and nothing is submitted."""
-    return _submit(shared, new, items_in_file(new))
+    return _submit(shared, new, items_in_file(new, request))
 
 
 @router.get("", response_model=models.TaskPage, responses=problems(404))
@@ -128,7 +129,11 @@ def items_in(given: list[models.NewItem]) -> Iterator[Item]:
     return (Item(item.get("key"), item["data"]) for item in given)
 
 
-def items_in_file(new: models.ItemFile) -> Iterator[Item]:
+def items_in_file(new: models.ItemFile, request: Request) -> Iterator[Item]:
+    def check() -> None:
+        if from_thread.run(request.is_disconnected):
+            raise HTTPException(400, "the client left before its file was read")
+
     return files.read_items(
         new.file.file,
         name=new.file.filename,
@@ -136,6 +141,7 @@ def items_in_file(new: models.ItemFile) -> Iterator[Item]:
         encoding=new.encoding,
         format=new.format,
         sheet=new.sheet,
+        check=check,
     )
 
 

@@ -3,11 +3,13 @@
 import io
 import os
 import signal
+import socket
 import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import openpyxl
 import psutil
 import pytest
@@ -16,6 +18,7 @@ from fanout_core import InvalidInput
 from fanout_core.files import bounded, read_items
 from tests.files import parsers
 from tests.support.waiting import wait_until
+from tests.watching.support import serving
 
 
 def run(parser, *arguments, check=lambda: None):
@@ -110,3 +113,21 @@ def test_a_small_workbook_that_unpacks_out_of_bounds_is_refused(monkeypatch, sta
     monkeypatch.setattr(bounded, "MEMORY", 100 * 2**20)
     with pytest.raises(InvalidInput, match=reason):
         list(read_items(workbook_with(start + unit * times + end), name="a.xlsx"))
+
+
+@pytest.mark.parametrize("route", ["/tasks/upload", "/tasks/preview", "/tasks/1/add/upload"])
+def test_the_work_ends_when_the_client_leaves(app, tmp_path, monkeypatch, route):
+    note, stream = tmp_path / "pid", bounded.stream
+    monkeypatch.setattr(bounded, "SECONDS", 1000)
+    monkeypatch.setattr(bounded, "stream", lambda *_, check: stream(parsers.spin, note, check=check))
+    app.job("work")(lambda item, ctx: None).submit([1])
+    with serving(app) as api:
+        fields = {"job": "work"} if route == "/tasks/upload" else {}
+        request = httpx.Request(
+            "POST", api.base_url.join(route), data=fields, files={"file": ("a.xlsx", workbook_with(b""))}
+        )
+        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+        with socket.create_connection((api.base_url.host, api.base_url.port)) as client:
+            client.sendall(f"POST {route} HTTP/1.1\r\n{head}\r\n".encode() + request.read())
+            wait_until(lambda: note.exists() and note.read_text())
+        wait_until(lambda: is_gone(int(note.read_text())))

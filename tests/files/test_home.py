@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from fanout_core import files
 from fanout_core.cli import options
+from fanout_core.documents.folders import list_folder, locate
 from fanout_core.model.errors import PermanentError
-from fanout_workers.folders import list_folder, locate
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def home(tmp_path, monkeypatch):
 
 
 def test_in_a_folder_of_documents(home):
-    assert list(list_folder("~", None)) == [("a.txt", home / "a.txt", True)]
+    assert list(list_folder("~", remote=False)) == [("a.txt", home / "a.txt", True)]
 
 
 def test_not_under_a_documents_root(home):

@@ -9,6 +9,7 @@ from pathlib import Path
 import typer
 
 import fanout_core
+import fanout_core.documents
 import fanout_core.files
 import fanout_core.testing
 import fanout_core.upkeep
@@ -30,10 +31,12 @@ DOCUMENTED_FUNCTIONS = [
 
 
 def python_names():
-    for module in (fanout_core, fanout_core.testing):
+    for module in (fanout_core, fanout_core.documents, fanout_core.testing):
         for name in module.__all__:
             value, path = getattr(module, name), f"python {module.__name__}.{name}"
             yield path
+            if not callable(value):
+                continue
             if not inspect.isclass(value):
                 yield from _parameters(path, value)
             elif issubclass(value, enum.Enum):

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from fanout_core.model.encoding import encode_result
 from fanout_workers.params import DocumentParams
-from fanout_workers.parsing import MAX_TEXT_BYTES, Document
 from fanout_workers.parts import split
 from fanout_workers.quotations import Pages
 from fanout_workers.results import Reading, build_result
+from fanout_workers.texts import MAX_TEXT_BYTES, Text
 
 
 def pdf(*pages):
-    return Document(len(pages), "".join(pages), False, [0, *accumulate(map(len, pages[:-1]))])
+    return Text(len(pages), "".join(pages), False, [0, *accumulate(map(len, pages[:-1]))])
 
 
 def result(document, *said, **params):
@@ -63,6 +63,21 @@ def test_a_quotation_is_found_however_it_was_typeset_but_not_if_it_was_changed(q
     assert Pages(document).find(quotation, 0) == (page is not None, page)
 
 
+@pytest.mark.parametrize(
+    ("quotation", "found"),
+    [
+        *((each, True) for each in ("2 x 10^6 cells", "2 x 10⁶ cells", "10^-3 of CO2", "10⁻³ of CO₂", "fee is 25")),
+        *(
+            (each, False)
+            for each in ("2 x 106 cells", "was 2 x 10", "6 cells", "103 of", "fee is 40", "struck out: 40")
+        ),
+    ],
+)
+def test_a_power_or_a_struck_number_verifies_no_other_number(quotation, found):
+    document = pdf("It was 2 x 10^6 cells in 10⁻³ of CO_2. The fee is [struck out: 40] 25.")
+    assert Pages(document).find(quotation, 0)[0] == found
+
+
 def test_a_repeated_passage_gets_the_page_of_the_part_that_quoted_it():
     assert Pages(pdf("Same words.", "\n\nSame words.")).find("same words", 12) == (True, 2)
 
@@ -78,12 +93,12 @@ def test_a_value_whose_quotation_is_not_there_is_marked_and_yields_to_one_that_i
 
 
 def test_a_document_that_was_not_read_whole_is_marked_in_the_spreadsheet():
-    assert "needs OCR" in result(pdf(""))["_columns"]["to check"]
-    assert "was cut" in result(Document(1, "a", True), (1, None))["_columns"]["to check"]
+    assert "no text was found" in result(pdf(""))["_columns"]["to check"]
+    assert "was cut" in result(Text(1, "a", True), (1, None))["_columns"]["to check"]
 
 
 def test_the_text_gives_way_to_the_answers():
     said = [(number, "q" * 100_000) for number in range(12)]
-    found = result(Document(1, "a" * MAX_TEXT_BYTES, False), *said, quotations=True)
+    found = result(Text(1, "a" * MAX_TEXT_BYTES, False), *said, quotations=True)
     encode_result(found, "the result")
     assert (found["truncated"], found["llm_truncated"], len(found["answers"]["n"])) == (True, False, 12)

@@ -3,10 +3,10 @@
 import pytest
 
 from fanout_core.model.errors import InvalidInput, PermanentError
-from fanout_core.testing import ItemRun
+from fanout_core.testing import ItemRun, call_handler
 from fanout_workers import extract_documents
 from fanout_workers.fields import WantedField
-from fanout_workers.params import DocumentParams, SyntheticParams, item_path
+from fanout_workers.params import DocumentParams, SyntheticParams
 
 
 @pytest.mark.parametrize("fields", ["title,due date", " title , due date, title,", ["title", "due date"]])
@@ -59,11 +59,13 @@ def test_an_answer_gets_its_fields_type_and_is_never_guessed(kind, right, wrong)
             field.typed(said)
 
 
-def test_an_item_is_a_path_or_has_one():
-    assert item_path("a.pdf") == item_path({"path": "a.pdf", "owner": 7}) == "a.pdf"
+def test_an_item_is_a_path_or_has_one(tmp_path):
+    (path := tmp_path / "a.txt").write_text("Words")
+    for data in (str(path), {"path": str(path), "owner": 7}):
+        assert call_handler(extract_documents, data).result["text"] == "Words"
     for bad in (None, 3, "", {}, {"path": ["a.pdf"]}):
         with pytest.raises(PermanentError, match="must be a path"):
-            item_path(bad)
+            call_handler(extract_documents, bad)
 
 
 def test_synthetic_numbers_may_be_strings():

@@ -9,15 +9,16 @@ import pytest
 
 from fanout_core import Conflict, files
 from fanout_core.api import operating
+from fanout_core.documents import reading
 from fanout_core.model import typed
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import call_handler
 from fanout_core.testing.throwaway import redirected
-from fanout_workers import app, extract_documents, jobs, synthetic
+from fanout_workers import app, extract_documents, synthetic
 from fanout_workers.samples import make_pdf, write_samples
+from tests.documents.word_files import make_docx, paragraph
 from tests.support.llm import MockLLM, completion, refusal
 from tests.support.waiting import wait_until
-from tests.workers.documents import make_docx, paragraph
 
 FIELDS = {"fields": "date,total due"}
 
@@ -42,8 +43,8 @@ def folder(url, tmp_path, llm):
 @pytest.fixture
 def parsed(monkeypatch):
     """An entry for each time that a file is parsed."""
-    calls, parse = [], jobs.parse_document
-    monkeypatch.setattr(jobs, "parse_document", lambda *given: calls.append(given) or parse(*given))
+    calls, parse = [], reading.read
+    monkeypatch.setattr(reading, "read", lambda *given, **options: calls.append(given) or parse(*given, **options))
     return calls
 
 
@@ -142,9 +143,9 @@ def test_a_folder_is_read_within_the_limit_and_the_corrupt_file_fails_alone(fold
     assert (items["scans/corrupt.pdf"].state, items["scans/corrupt.pdf"].attempts) == ("failed", 1)
     assert items["invoices/2025/0417.pdf"].result["fields"] == {"date": "2025-11-03", "total due": "€360.00"}
     assert items["invoices/2025/0417.pdf"].result.keys() >= {"pages", "text", "truncated", "llm_truncated"}
-    assert task.status().spent == {"tokens": 10 * 4200}
+    assert task.status().spent == {"tokens": 11 * 4200}
     assert items["scans/receipt.pdf"].result["fields"] == {"date": None, "total due": None}
-    assert len({request.headers["Idempotency-Key"] for request in llm.requests}) == len(llm.requests) == 10
+    assert len({request.headers["Idempotency-Key"] for request in llm.requests}) == len(llm.requests) == 11
     assert max(request.running for request in llm.requests) <= 5
 
 

@@ -20,6 +20,7 @@ from fanout_core.store.claims import ON_PAUSE
 if TYPE_CHECKING:
     from fanout_core.api.job import Job
     from fanout_core.api.task import Task
+    from fanout_core.documents import Document
 
 T = TypeVar("T")
 
@@ -86,6 +87,39 @@ class Context:
         from fanout_core.files.uploads import local_file
 
         return local_file(item, remote=self.remote, may_read=partial(self._run.session.may_read, self._run.task.id))
+
+    def read_document(
+        self,
+        source: Item | Path | str,
+        *,
+        encoding: str | None = None,
+        max_characters: int | None = None,
+        cache: float | None = None,
+        limit: str | None = None,
+    ) -> "Document":
+        """The text, by page, of a path, an object store's URL or an item that has one. A bad file is a PermanentError.
+
+        Only uploads may lie outside FANOUT_DOCUMENTS_ROOT, which a task that came through the HTTP API needs for any
+        other file. With `cache`, in seconds, the step `parse` keeps the text by the file's content. `limit` names a
+        limit to hold while the file is parsed.
+        """
+        from fanout_core.runtime.run.documents import Reading
+
+        return Reading(self, source, encoding, max_characters, cache, limit).take()
+
+    async def aread_document(
+        self,
+        source: Item | Path | str,
+        *,
+        encoding: str | None = None,
+        max_characters: int | None = None,
+        cache: float | None = None,
+        limit: str | None = None,
+    ) -> "Document":
+        """`read_document` for async handlers."""
+        from fanout_core.runtime.run.documents import Reading
+
+        return await Reading(self, source, encoding, max_characters, cache, limit).take_async()
 
     def limit(self, name: str | Mapping[str, float], cost: float = 1) -> LimitBlock:
         """Wait, in `with` or `async with`, for a permit and `cost` units of rate. The wait spends none of the timeout.

@@ -11,17 +11,21 @@ from pathlib import Path
 import pypdf
 import pytest
 
-from fanout_core.model.errors import PermanentError
+from fanout_core import PermanentError
+from fanout_core.documents import Document, Page, reading
+from fanout_core.files import bounded
 from fanout_core.testing import call_handler
-from fanout_workers import extract_documents, parsing
-from fanout_workers.parsing import MAX_TEXT_BYTES, kind_of, parse_document
+from fanout_workers import extract_documents, jobs, texts
 from fanout_workers.samples import make_pdf, write_samples
+from fanout_workers.texts import MAX_TEXT_BYTES
+from tests.documents.making import pdf
+from tests.documents.word_files import make_docx, paragraph
 
 TEXT = "Größe: 12 €\nsecond line\n"
 
 
-def read(path, *encoding):
-    return parse_document(path, kind_of(path.name), *encoding).as_result()
+def read(path, encoding=None):
+    return call_handler(extract_documents, str(path), params={"encoding": encoding}).result
 
 
 @pytest.fixture
@@ -50,10 +54,20 @@ def test_a_hyphen_at_the_end_of_a_line_is_kept(parse):
     assert parse("a.pdf", make_pdf(["Title\nit is well-\nknown"]))["text"] == "Title\nit is well-\nknown"
 
 
-def test_a_scan_succeeds_and_says_so(parse):
-    document = parse("scan.pdf", make_pdf([None, None]))
-    assert (document["pages"], document["text"]) == (2, "")
-    assert "no text" in document["note"]
+def test_blank_pages_succeed_and_say_so(parse):
+    assert parse("a.pdf", make_pdf(["", ""])) == {
+        "pages": 2,
+        "text": "",
+        "truncated": False,
+        "note": "no text was found",
+    }
+
+
+def test_a_result_names_the_pages_that_need_a_look():
+    pages = [Page(number, "Words", ocr=number in (2, 3, 4, 9), unread_picture=number == 5) for number in range(1, 10)]
+    result = texts.Text.of(Document(pages, 9)).as_result()
+    assert result["ocr_pages"] == [2, 3, 4, 9]
+    assert result["note"] == "OCR read pages 2-4, 9; a large picture was not read on page 5"
 
 
 def test_a_pdf_that_only_restricts_editing_is_read(parse):
@@ -70,7 +84,7 @@ def test_each_bad_file_fails_with_its_own_reason(parse):
         ("a.pdf", b"", "empty"),
         ("a.txt", b"", "empty"),
         ("a.txt", codecs.BOM_UTF8, "empty"),
-        ("a.txt", TEXT.encode("cp1252"), "near byte 2: .* param encoding"),
+        ("a.txt", bytes(range(256)), "near byte 128: .* give its encoding"),
         ("a.txt", "no mark".encode("utf-16-le"), "NUL bytes"),
         ("a.docx", b"PK", "not a Word file"),
     ]:
@@ -97,8 +111,29 @@ def test_text_is_the_same_however_it_was_saved(parse, encoding, newline):
 def test_a_named_encoding_yields_to_a_byte_order_mark(parse):
     assert parse("a.md", TEXT.encode("cp1252"), "windows-1252")["text"] == TEXT
     assert parse("a.md", TEXT.encode("utf-16"), "windows-1252")["text"] == TEXT
-    with pytest.raises(PermanentError, match="param encoding is 'klingon'"):
-        parse("a.md", b"a", "klingon")
+    with pytest.raises(PermanentError, match="near byte 2"):
+        parse("a.md", TEXT.encode("cp1252"), "utf-8")
+
+
+def test_an_unknown_encoding_is_named(document_of):
+    with pytest.raises(PermanentError, match="'klingon' is unknown"):
+        document_of(".md", b"a", encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Le café", "windows-1252"),
+        ("5 µg at 37°C for £5", "windows-1252"),
+        ("我们招募了一百二十名成年人", "gb18030"),
+        ("Мы набрали сто двадцать взрослых", "windows-1251"),
+        ("Do badania włączono sto dwadzieścia dorosłych osób, które wyraziły zgodę", "windows-1250"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.txt", "a.html"])
+def test_an_encoding_that_is_not_named_is_guessed_and_the_result_says_so(parse, name, text, encoding):
+    result = parse(name, text.encode(encoding))
+    assert (result["text"], result["note"]) == (text, f"the encoding was guessed to be {encoding}")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +149,8 @@ def test_long_text_is_cut_to_fit_a_result(parse, character, size, encoding):
 
 
 def test_a_cut_pdf_still_counts_every_page(parse, monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_TEXT_BYTES", 9)
+    for module in (jobs, texts):
+        monkeypatch.setattr(module, "MAX_TEXT_BYTES", 9)
     document = parse("a.pdf", make_pdf(["One", "Two", "Three"]))
     assert (document["pages"], document["text"], document["truncated"]) == (3, "One\n\nTw", True)
 
@@ -135,13 +171,32 @@ def test_a_missing_library_says_what_to_install(parse, monkeypatch):
         parse("a.pdf", b"%PDF")
 
 
-def test_the_samples_hold_one_corrupt_file_and_one_scan(tmp_path):
-    write_samples(tmp_path)
+def test_a_file_that_unpacks_out_of_bounds_fails_alone(parse, monkeypatch):
+    monkeypatch.setattr(bounded, "MEMORY", 120 * 2**20)
+    long_page = pdf(lambda canvas: canvas.addLiteral("BT /F1 9 Tf 9 9 Td (hi) Tj ET\n" * 300_000))
+    for name, content in [("a.docx", make_docx("<w:p/>" * 2_000_000)), ("a.pdf", long_page)]:
+        with pytest.raises(PermanentError, match="takes more than 120 MiB of memory"):
+            parse(name, content)
+    assert parse("b.docx", make_docx(paragraph("Fine")))["text"] == "Fine"
+
+
+def test_a_text_that_is_too_long_to_hold_is_never_cut_unasked(document_of, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_CHARACTERS", 5)
+    with pytest.raises(PermanentError, match="more than 5 characters"):
+        document_of(".txt", "123456")
+    assert document_of(".txt", "123456", max_characters=5) == Document([Page(None, "12345")], 1, truncated=True)
+    assert document_of(".txt", "12345", max_characters=5) == Document([Page(None, "12345")], 1)
+
+
+def test_the_samples_hold_a_corrupt_file_a_table_a_form_and_a_scan(tmp_path, no_ocr):
+    write_samples(tmp_path, scan=True)
     paths = {path.name: path for path in tmp_path.rglob("*.pdf")}
-    with pytest.raises(PermanentError, match="corrupt"):
-        read(paths.pop("corrupt.pdf"))
-    texts = {name: read(path)["text"] for name, path in paths.items()}
-    assert len(texts) == 11
-    assert [name for name, text in texts.items() if not text] == ["receipt.pdf"]
-    assert texts["0452.pdf"].startswith("Invoice 2025-0452\nDate: 2025-12-09\n")
-    assert "Total due: €1,160.00" in texts["0452.pdf"]
+    for name, reason in [("corrupt.pdf", "corrupt"), ("receipt.pdf", "page 1 is a picture")]:
+        with pytest.raises(PermanentError, match=reason):
+            read(paths.pop(name))
+    found = {name: read(path)["text"] for name, path in paths.items()}
+    assert len(found) == 10
+    assert found["0452.pdf"].startswith("Invoice 2025-0452\nDate: 2025-12-09\n")
+    assert "Total due: €1,160.00" in found["0452.pdf"]
+    assert found["form.pdf"].endswith("Supplier:\tLindqvist AB\nYearly fee:\t€1,200.00\nParts included:\t☒")
+    assert found["table.pdf"].endswith("\tLost\tReturned\nSecond\t4,180\t\t12\nThird\t5,032\t3\t")

@@ -18,17 +18,22 @@ def paragraph(text):
     return f"<w:p>{run(text)}</w:p>"
 
 
-def make_docx(body, **parts):
+def make_docx(body, image=None, **parts):
     """`parts` are named for how the body refers to them, such as `footnotes` and `header`."""
 
     def links(targets):
-        each = (f'<Relationship Type="{_OFFICE}/relationships/{kind}" Target="{to}"/>' for kind, to in targets.items())
+        each = (
+            f'<Relationship Id="{kind}" Type="{_OFFICE}/relationships/{kind}" Target="{to}"/>'
+            for kind, to in targets.items()
+        )
         return f"<Relationships>{''.join(each)}</Relationships>"
 
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as package:
         package.writestr("_rels/.rels", links({"officeDocument": "word/document.xml"}))
-        package.writestr("word/_rels/document.xml.rels", links({name: f"{name}.xml" for name in parts}))
+        media = {"image": "media/1.png"} if image else {}
+        package.writestr("word/_rels/document.xml.rels", links({name: f"{name}.xml" for name in parts} | media))
+        package.writestr("word/media/1.png", image or b"")
         for name, xml in {"document": f"<w:body>{body}</w:body>", **parts}.items():
             package.writestr(f"word/{name}.xml", f"<w:{name} {_NAMESPACES}>{xml}</w:{name}>")
     return content.getvalue()

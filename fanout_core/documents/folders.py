@@ -3,19 +3,18 @@
 import hashlib
 import os
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-from fanout_core import Context, Item
+from fanout_core.documents.values import SUFFIXES, kind_of
 from fanout_core.files import storage
 from fanout_core.files.storage import Place
 from fanout_core.files.uploads import is_uploaded
-from fanout_core.model.errors import FanoutError, PermanentError
+from fanout_core.model.errors import FanoutError, InvalidInput, PermanentError
 from fanout_core.model.paths import home_expanded
-
-from .parsing import SUFFIXES, kind_of
-from .settings import Settings
+from fanout_core.model.settings import load_settings
+from fanout_core.model.values import Item
 
 # The longest key that an item may have.
 MAX_KEY_BYTES = 1024
@@ -26,13 +25,15 @@ _SKIPPED_NAMES = ("lost+found", "__MACOSX", "$RECYCLE.BIN", "System Volume Infor
 
 
 @contextmanager
-def open_document(given: str, settings: Settings, ctx: Context) -> Iterator[tuple[Path, str]]:
+def open_document(
+    given: str, open_upload: Callable[[Item], AbstractContextManager[Path]], *, remote: bool
+) -> Iterator[tuple[Path, str]]:
     """A local path to read a document at, and its kind. It must be an upload, or lie under the root if there is one."""
     with ExitStack() as stack:
         with _permanently(given):
             # A relative path starts from the root, so it is never an upload.
             absolute = storage.is_url(given) or Path(given).is_absolute()
-            place = locate(given, None if absolute and is_uploaded(given) else settings.root(remote=ctx.remote))
+            place = locate(given, None if absolute and is_uploaded(given) else documents_root(remote=remote))
             if isinstance(place, Path) and not os.access(place, os.R_OK):
                 raise PermanentError(f"no permission to read {place}")
             # Opening a pipe or a device could block for ever.
@@ -42,9 +43,36 @@ def open_document(given: str, settings: Settings, ctx: Context) -> Iterator[tupl
                 raise PermanentError(f"not a document: its name must end in one of {', '.join(SUFFIXES)}")
             uploaded = is_uploaded(str(place))  # Then it must be this group's, even if it lies under the root.
             path = stack.enter_context(
-                ctx.file(Item(None, {"path": str(place)})) if uploaded else storage.local_copy(place)
+                open_upload(Item(None, {"path": str(place)})) if uploaded else storage.local_copy(place)
             )
         yield path, kind
+
+
+def documents_root(*, remote: bool) -> Place | None:
+    """The real folder that reading is confined to, if any. A `remote` task, one sent over HTTP, must have one."""
+    given = load_settings().documents_root
+    if given is None:
+        if remote:
+            raise PermanentError(
+                "a task submitted over HTTP reads only under FANOUT_DOCUMENTS_ROOT: set it on the workers"
+            )
+        return None
+    if storage.is_url(given):
+        try:
+            return storage.checked_url(given)
+        except InvalidInput as error:
+            raise PermanentError(f"FANOUT_DOCUMENTS_ROOT is not valid: {error}") from None
+    root = Path(os.path.realpath(given))
+    if not root.is_dir():
+        raise PermanentError(f"FANOUT_DOCUMENTS_ROOT is {given}, which is not a folder")
+    return root
+
+
+def check_folder(folder: str) -> str:
+    """Return it, or raise ValueError if it is a URL that is of no object store or holds a password."""
+    if storage.is_url(folder):
+        storage.checked_url(folder)
+    return folder
 
 
 def locate(given: str, root: Place | None) -> Place:
@@ -60,8 +88,12 @@ def locate(given: str, root: Place | None) -> Place:
         return url
 
 
-def list_folder(folder: str, root: Place | None) -> Iterator[tuple[str, Place, bool]]:
-    """Stream the key and the place of each file, and whether it is a document. Hidden files are passed over."""
+def list_folder(folder: str, *, remote: bool) -> Iterator[tuple[str, Place, bool]]:
+    """Stream the key and the place of each file, and whether it is a document. Hidden files are passed over.
+
+    `remote` says whether the task came through the HTTP API.
+    """
+    root = documents_root(remote=remote)
     top = locate(folder, root)
     if isinstance(top, Path):
         yield from _list_disk(top.resolve(), Path(root) if root else None)

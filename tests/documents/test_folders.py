@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from fanout_core.documents.folders import documents_root, list_folder, locate
 from fanout_core.model.errors import PermanentError
 from fanout_core.testing import call_handler
 from fanout_workers import extract_documents
-from fanout_workers.folders import list_folder, locate
-from fanout_workers.settings import read_settings
 
 
 def make(folder, *names):
@@ -18,16 +17,16 @@ def make(folder, *names):
         (folder / name).write_text("text")
 
 
-def keys(folder, root=None):
-    return [key for key, _, is_document in list_folder(str(folder), root) if is_document]
+def keys(folder):
+    return [key for key, _, is_document in list_folder(str(folder), remote=False) if is_document]
 
 
 def test_documents_are_listed_in_a_stable_order_without_clutter(tmp_path):
     wanted = ["B.PDF", "a.txt", "文.md", "a/z.pdf", "a/deep/x.pdf", "b.pdf/inner.txt"]
     clutter = ["._a.pdf", ".git/a.txt", "__MACOSX/a.pdf", "~$a.txt", "Thumbs.db"]
-    others = ["a.pdf.bak", "photo.jpg"]
+    others = ["a.pdf.bak", "photo.gif"]
     make(tmp_path, *reversed(wanted), *clutter, *others)
-    listed = list(list_folder(str(tmp_path), None))
+    listed = list(list_folder(str(tmp_path), remote=False))
     assert [each for each in listed if each[2]] == [(name, tmp_path / name, True) for name in wanted]
     assert [key for key, _, is_document in listed if not is_document] == others
 
@@ -35,12 +34,12 @@ def test_documents_are_listed_in_a_stable_order_without_clutter(tmp_path):
 def test_a_relative_folder_gives_absolute_paths(tmp_path, monkeypatch):
     make(tmp_path, ".hidden/a.pdf")
     monkeypatch.chdir(tmp_path)
-    assert list(list_folder(".hidden/", None)) == [("a.pdf", tmp_path / ".hidden/a.pdf", True)]
+    assert list(list_folder(".hidden/", remote=False)) == [("a.pdf", tmp_path / ".hidden/a.pdf", True)]
 
 
 def test_listing_streams(tmp_path):
     make(tmp_path, "a/1.pdf", "b/2.pdf")
-    listing = list_folder(str(tmp_path), None)
+    listing = list_folder(str(tmp_path), remote=False)
     next(listing)
     make(tmp_path, "b/3.pdf")
     assert [key for key, _, _ in listing] == ["b/2.pdf", "b/3.pdf"]
@@ -63,7 +62,7 @@ def test_awkward_names_get_valid_unique_keys(tmp_path):
     names = [os.fsdecode(b"caf\xe9.pdf"), os.fsdecode(b"caf\xe8.pdf"), "caf\ufffd.pdf", "line\nbreak.pdf"]
     names += [f"a/{deep}/x.pdf", f"b/{deep}/x.pdf"]
     make(tmp_path, *names)
-    listed = {key: path for key, path, _ in list_folder(str(tmp_path), None)}
+    listed = {key: path for key, path, _ in list_folder(str(tmp_path), remote=False)}
     assert sorted(listed.values()) == sorted(tmp_path / name for name in names)
     assert all(len(key.encode()) <= 1024 and ".pdf" in key for key in listed)
 
@@ -103,13 +102,13 @@ def root(tmp_path, monkeypatch):
         (tmp_path / "root" / name).symlink_to(target)
     (tmp_path / "mount").symlink_to("root")
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", str(tmp_path / "mount"))
-    return read_settings().root(remote=True)
+    return documents_root(remote=True)
 
 
 def test_paths_inside_the_root_are_found(root):
     for given in ("in/a.pdf", "in/../ok.pdf", f"{root}/in/a.pdf", f"{root.parent}/mount/in/a.pdf"):
         assert locate(given, root).samefile(root / "in/a.pdf")
-    assert keys("in", root) == ["a.pdf"]
+    assert keys("in") == ["a.pdf"]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +125,7 @@ def test_a_loop_does_not_hide_a_link_out_of_the_root(root):
 
 
 def test_a_link_out_of_the_root_is_an_item_and_is_not_entered(root):
-    assert keys(".", root) == ["ok.pdf", "out.pdf", "in/a.pdf", "out"]
+    assert keys(".") == ["ok.pdf", "out.pdf", "in/a.pdf", "out"]
 
 
 def test_a_remote_task_reads_an_upload_with_no_root_and_nothing_beside_it(tmp_path, monkeypatch):
@@ -139,9 +138,9 @@ def test_a_remote_task_reads_an_upload_with_no_root_and_nothing_beside_it(tmp_pa
 
 def test_a_remote_task_needs_a_root_that_exists(tmp_path, monkeypatch):
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", "")
-    assert read_settings().root(remote=False) is None
+    assert documents_root(remote=False) is None
     with pytest.raises(PermanentError, match=r"over HTTP .* FANOUT_DOCUMENTS_ROOT"):
-        read_settings().root(remote=True)
+        documents_root(remote=True)
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", str(tmp_path / "gone"))
     with pytest.raises(PermanentError, match=r"FANOUT_DOCUMENTS_ROOT .* not a folder"):
-        read_settings().root(remote=False)
+        documents_root(remote=False)
