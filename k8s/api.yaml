@@ -92,7 +92,7 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             limits:
-              memory: 512Mi
+              memory: 2Gi
             requests:
               cpu: 100m
               memory: 128Mi
@@ -135,7 +135,7 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             limits:
-              memory: 512Mi
+              memory: 2Gi
             requests:
               cpu: 100m
               memory: 128Mi

@@ -72,7 +72,7 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             limits:
-              memory: 1Gi
+              memory: 4Gi
             requests:
               cpu: 200m
               memory: 256Mi
@@ -107,7 +107,7 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             limits:
-              memory: 1Gi
+              memory: 4Gi
             requests:
               cpu: 200m
               memory: 256Mi

@@ -54,7 +54,7 @@ workers:
   image: {}  # Fields that differ from `image`.
   resources:
     requests: {cpu: 200m, memory: 256Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 4Gi}  # Room for two documents that need OCR.
   env: []
   envFrom: []
   volumes: []
@@ -97,7 +97,7 @@ api:
   readTokenKey: ""  # Name a second key of that Secret, such as read-token, to have a token that may only read.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 2Gi}  # Room for two large workbooks.
   env: []
   podAnnotations: {}
   nodeSelector: {}
