@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fanout_core.api.options import Options, check_first_params
 from fanout_core.model import money
 from fanout_core.model.catalog import Catalog
-from fanout_core.model.errors import Conflict, no_such_task
+from fanout_core.model.errors import Conflict, ItemsIgnored, no_such_task
 from fanout_core.store import editing
 from fanout_core.store.caller_transaction import CallerTransaction
 from fanout_core.store.database import Database
@@ -26,7 +26,7 @@ def resubmit(
     check_first_params(new, task_id, first.params, catalog)
     taken = f"the key {new.key!r} belongs to task {task_id} of {new.job!r}, which"
     if not _has_items(db, task_id, first, items):
-        raise Conflict(f"{taken} has other items; add these to that task, or use another key")
+        raise ItemsIgnored(f"{taken} has other items; add these to that task, or use another key")
     if options.sample not in (None, first.sample):
         sample = "no sample" if first.sample is None else f"a sample of {first.sample}"
         raise Conflict(f"{taken} was submitted with {sample}; leave the sample out, or use another key")

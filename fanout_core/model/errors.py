@@ -82,15 +82,15 @@ class UnknownJob(NotFound):
 
 
 class Conflict(FanoutError):
-    """The request contradicts what is stored: a key with other params, or an action that the state rules out."""
+    """The request contradicts what is stored: a key with other work, or an action that the state rules out."""
 
 
 class ListingFailed(FanoutError):
     """The job's `items` function failed when `Task.add` had it list again."""
 
 
-class ItemsIgnored(UserWarning):
-    """A submission's key belongs to a task with other items, so that task was returned and nothing was stored."""
+class ItemsIgnored(Conflict, UserWarning):
+    """A submission's key belongs to a task with other items, so nothing was stored."""
 
 
 class DatabaseUnavailable(FanoutError):

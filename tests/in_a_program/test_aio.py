@@ -8,13 +8,17 @@ import pytest
 from sqlalchemy import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from fanout_core import AsyncFanout, AsyncJob, AsyncTask, Conflict, Fanout, InvalidInput, Item, Job, NotFound, Task
+from fanout_core import AsyncFanout, AsyncJob, AsyncTask, Fanout, InvalidInput, Item, ItemsIgnored, Job, NotFound, Task
 from fanout_core.store import events, tasks
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
 
-DECLARATIONS = {Fanout: {"queue", "limit", "schedule", "job"}, Job: {"items", "on_item", "on_finish"}, Task: set()}
+DECLARATIONS = {
+    Fanout: {"queue", "limit", "schedule", "job"},
+    Job: {"items", "on_item", "on_finish", "on_pause"},
+    Task: set(),
+}
 
 
 async def until(condition):
@@ -141,7 +145,7 @@ def test_it_submits_in_an_async_transaction(app, url):
             assert list(app.tasks()) == []
             await session.commit()
         async with engine.begin() as connection:
-            with pytest.raises(Conflict):
+            with pytest.raises(ItemsIgnored):
                 await job.aio.submit([1, 2], connection=connection, **options)
             assert await job.aio.submit(awkward, connection=connection, **options | {"budget": {"usd": 6}}) == first
             second = await first.rerun(connection=connection)
