@@ -16,6 +16,10 @@ SHORTEST_PART = 1000
 # How often a text is halved because the answer ran on. Each try is paid for in full.
 _MAX_OVERRUNS = 2
 _HARMLESS_TEXT = "This page is empty."
+# Tokens. OpenAI counts an answer's bound against the minute's tokens, so it starts at what an answer should need.
+_ROOM, _ROOM_FOR_A_FIELD = 2048, 200
+# The servers and models that have needed more, as those that reason do.
+_wordy: set[tuple[str, str]] = set()
 
 
 @dataclass
@@ -31,7 +35,7 @@ class Asker:
 
         async def ask() -> dict[str, Any]:
             try:
-                return {"said": await self._call(request)}
+                return await self._call(request)
             except llm.TooLong as error:
                 if len(text) > SHORTEST_PART and overruns + error.overran <= _MAX_OVERRUNS:
                     self.ctx.log(f"{error}; reading these {len(text):,} characters in smaller parts")
@@ -47,7 +51,7 @@ class Asker:
 
         reply = await self.ctx.astep("ask", ask, key=[self.settings.llm_server, request], cache=CACHE_SECONDS)
         if "said" in reply:
-            return [Reading(start, reply["said"])]
+            return [Reading(start, reply["said"], reply.get("doubt"))]
         most = len(text) * 2 // 3
         readings = []
         # One after the other, so that the first part that fails is the last that is paid for.
@@ -55,13 +59,19 @@ class Asker:
             readings += await self.read(part, start + offset, overruns + reply["overran"])
         return readings
 
-    async def _call(self, request: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    async def _call(self, request: dict[str, Any]) -> dict[str, Any]:
+        model, room = (self.settings.llm_server, self.settings.llm_model), self.settings.llm_max_output_tokens
         # An error that leaves this block slows the limit down, holds it or pauses the task, for every worker.
         async with self.ctx.limit("llm"):
-            completion = await llm.complete(request, self.settings, self.ctx.idempotency_key)
+            if model not in _wordy:
+                room = min(room, _ROOM + _ROOM_FOR_A_FIELD * len(self.ctx.params.fields))
+            completion = await llm.complete(request, self.settings, self.ctx.idempotency_key, room)
         # Before the answer is judged: a useless one is paid for too.
         self.ctx.spend(**self.settings.cost(completion.tokens_in, completion.tokens_out))
-        return completion.said(self.ctx.params)
+        if completion.met_its_bound:
+            _wordy.add(model)
+            return await self._call(request)
+        return {"said": completion.said(self.ctx.params), "doubt": completion.doubt}
 
     async def _pause_unless_others_pass(self) -> None:
         """A 400 or a 403 may be about one document or about them all. The same request on a harmless text tells."""

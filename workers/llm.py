@@ -30,10 +30,17 @@ PAUSING_STATUSES = {
     405: "check FANOUT_LLM_URL",
 }
 # Few servers have a code for it.
-_ABOUT_LENGTH = re.compile(r"context[ _](length|size|window)|too long|request too large|exceeds? .{0,40}tokens", re.I)
+_ABOUT_LENGTH = re.compile(
+    r"context[ _](length|size|window)|too long|request too large|exceed(s|ed)? .{0,40}(token|max length)"
+    r"|range of input length|reduce the length|maximum (prompt|model) length",
+    re.I,
+)
+_ABOUT_THE_FORMAT = re.compile("response_format|schema|grammar|json_object", re.I)
 _ABOUT_THE_BOUND = re.compile("max_(completion_|new_)?tokens|in the completion|output tokens")
-# The servers and models that have asked for `max_completion_tokens`. Ollama knows only `max_tokens`.
-_wanting_the_new_name: set[tuple[str, str]] = set()
+# Bytes of a prompt that fit in any context.
+_ALWAYS_FITS = 6000
+# What each server and model has asked to have changed in a request. None leaves an argument out.
+_changes: dict[tuple[str, ...], dict[str, Any]] = {}
 
 
 class MalformedAnswer(Exception):
@@ -53,8 +60,6 @@ class Refused(Exception):
 
     @property
     def advice(self) -> str:
-        if re.search("response_format|schema|grammar", str(self), re.I):
-            return "set FANOUT_LLM_FORMAT to json_object, or to text"
         return "check FANOUT_LLM_API_KEY, FANOUT_LLM_MODEL and your credit"
 
 
@@ -85,6 +90,32 @@ class Completion:
         # Some servers leave a model's reasoning out of all but the total.
         self.tokens_out = max(self.tokens_out, (self._usage("total_tokens") or 0) - self.tokens_in)
 
+    @property
+    def met_its_bound(self) -> bool:
+        """Whether it was stopped by a bound that is lower than the one in the settings."""
+        bound = self.request.get("max_tokens") or self.request.get("max_completion_tokens")
+        with suppress(LookupError, TypeError):
+            if bound and bound < self.settings.llm_max_output_tokens and 2 * self.tokens_out > bound:
+                return bool(self._reply["choices"][0]["finish_reason"] == "length")
+        return False
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the model may not have seen all of the prompt, though no cut is certain."""
+        prompt = " ".join(word for each in self.request["messages"] for word in each["content"].split())
+        read = self._read or 0
+        if len(prompt.encode()) < _ALWAYS_FITS:
+            return None
+        if not read:
+            return "it does not say how much it read"
+        # Plain English has about five characters to a token, and contexts have round sizes.
+        if len(prompt) > 6 * read or any(read > 2000 and (read + 2) % step <= 6 for step in (1000, 1024)):
+            return f"it says that it read {read:,} tokens"
+        # Ollama drops the start of the prompt when the answer reaches the end of the context.
+        crossed = any(read < 2**power < read + self.tokens_out for power in range(11, 21))
+        is_ollama = self._reply.get("system_fingerprint") == "fp_ollama"
+        return "the answer may have run past the end of its context" if crossed and is_ollama else None
+
     def said(self, questions: Questions) -> dict[str, dict[str, Any]]:
         """Each field's `value` and `quote`, or an error that says why the answer is of no use."""
         if len(self.body) > MAX_RESPONSE_BYTES:
@@ -94,8 +125,8 @@ class Completion:
             raise TooLong(f"the LLM's server cut the prompt to {self._read:,} tokens", fits=2 * self._read)
         try:
             choice = self._reply["choices"][0]
-            message, ending = choice["message"], choice.get("finish_reason")
-            if message.get("refusal") or ending == "content_filter":
+            message, ending = choice.get("message") or {}, choice.get("finish_reason")
+            if message.get("refusal") or str(ending).startswith("content_filter"):
                 raise PermanentError(f"the LLM declined: {self.settings.quote(message.get('refusal') or ending)}")
             if ending == "length":
                 # An answer that stopped well short of the bound met the end of the context.
@@ -111,22 +142,32 @@ class Completion:
         return count if type(count) is int and 0 <= count < 10**9 else None
 
 
-async def complete(request: dict[str, Any], settings: Settings, idempotency_key: str) -> Completion:
-    """Send the request with a bound on the answer's length, in the form that this server takes."""
-    model = (settings.llm_server, settings.llm_model)
-    bound: str | None = "max_completion_tokens" if model in _wanting_the_new_name else "max_tokens"
+async def complete(request: dict[str, Any], settings: Settings, idempotency_key: str, room: int) -> Completion:
+    """Send the request, for an answer of at most `room` tokens, in the form that this server takes."""
+    # A server may take one task's schema and refuse another's.
+    asked = (settings.llm_server, settings.llm_model, json.dumps(request.get("response_format")))
+    changes = dict(_changes.get(asked, {}))
+    bound: str | None = "max_completion_tokens" if "max_tokens" in changes else "max_tokens"
     while True:
-        sent = request | ({bound: settings.llm_max_output_tokens} if bound else {})
+        # Ollama would use a temperature of 1.
+        whole = request | {"temperature": 0} | changes | ({bound: room} if bound else {})
+        sent = {name: value for name, value in whole.items() if value is not None}
         status, headers, body = await _post(sent, settings, idempotency_key)
         if not (refusal := _refusal(status, headers, body, settings)):
-            return Completion(request, body, settings)
-        reason, is_400 = str(refusal.body["message"]), refusal.status_code in (400, 422)
+            _changes[asked] = changes
+            return Completion(sent, body, settings)
+        # OpenRouter puts the reason in `metadata`.
+        reason, is_400 = (
+            f"{refusal.body['message']} {refusal.body.get('metadata', '')}",
+            refusal.status_code in (400, 422),
+        )
         too_long = bool(_ABOUT_LENGTH.search(reason) or refusal.body.get("code") == "context_length_exceeded")
         if is_400 and bound == "max_tokens" and "max_completion_tokens" in reason and not too_long:
-            _wanting_the_new_name.add(model)
-            bound = "max_completion_tokens"
+            changes["max_tokens"], bound = None, "max_completion_tokens"
         elif is_400 and bound and _ABOUT_THE_BOUND.search(reason):
             bound = None  # The model has less room than the bound, and that now ends the answer.
+        elif is_400 and (change := _change_for(reason, sent)):
+            changes |= change
         elif (is_400 and too_long) or refusal.status_code == 413 or reason.startswith("Request too large"):
             raise TooLong(str(refusal)) from refusal
         elif 300 <= status < 400:
@@ -135,6 +176,19 @@ async def complete(request: dict[str, Any], settings: Settings, idempotency_key:
             raise PauseTask(f"{refusal}: {PAUSING_STATUSES[402]}, then resume the task")
         else:
             raise refusal
+
+
+def _change_for(reason: str, sent: dict[str, Any]) -> dict[str, Any] | None:
+    """How to do without what was refused. The prompt asks for the same JSON, and every answer is checked anyway."""
+    if "temperature" in reason and "temperature" in sent:
+        return {"temperature": None}
+    if "enable_thinking" in reason and "enable_thinking" not in sent:
+        return {"enable_thinking": False}
+    if _ABOUT_THE_FORMAT.search(reason) and "response_format" in sent:
+        return {
+            "response_format": {"type": "json_object"} if sent["response_format"]["type"] == "json_schema" else None
+        }
+    return None
 
 
 def _was_cut(text: str, tokens: int) -> bool:

@@ -15,10 +15,14 @@ RESULT_LIMIT = 4 * 1024 * 1024
 
 @dataclass
 class Reading:
-    """What the model said about the part that begins at `start`: for each field, its `value` and its `quote`."""
+    """What the model said about the part that begins at `start`: for each field, its `value` and its `quote`.
+
+    `doubt` says why the model may not have seen all of that part.
+    """
 
     start: int
     said: dict[str, dict[str, Any]]
+    doubt: str | None = None
 
 
 @dataclass
@@ -57,6 +61,8 @@ def _answers(field: WantedField, readings: list[Reading], pages: Pages | None) -
     given, warnings = [], []
     for part, reading in enumerate(readings, 1):
         said = reading.said[field.name]
+        if reading.doubt:
+            warnings.append(f"the LLM's server may have cut the text, since {reading.doubt}")
         try:
             answer = Answer(field.typed(said["value"]), part)
         except ValueError:

@@ -27,8 +27,8 @@ class Settings(BaseSettings):
     llm_api_key: SecretStr = SecretStr("")
     # Providers retire their models, so any default would one day stop working.
     llm_model: str = ""
-    # Seconds: by default enough for a slow model to read a long text, and never past the job's own timeout.
-    llm_timeout: float = Field(default=120, gt=0, le=1800)
+    # Seconds: by default enough for a server that takes the limit's five calls one at a time, as Ollama does.
+    llm_timeout: float = Field(default=600, gt=0, le=1800)
     # About 25,000 tokens of English, which leaves room for the answer in a context window of 32,000.
     llm_max_characters: int = Field(default=100_000, gt=0)
     # A reasoning model's thoughts count too.

@@ -16,7 +16,15 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-_ARGUMENTS = {"model", "messages", "response_format", "temperature", "max_tokens", "max_completion_tokens"}
+_ARGUMENTS = {
+    "model",
+    "messages",
+    "response_format",
+    "temperature",
+    "max_tokens",
+    "max_completion_tokens",
+    "enable_thinking",
+}
 
 
 @dataclass

@@ -10,7 +10,9 @@ import pytest
 
 from fanout_core.model.errors import PauseTask, PermanentError
 from fanout_core.model.grading import grade
-from fanout_core.testing import ItemRun
+from fanout_core.testing import ItemRun, call_handler
+from fanout_workers import asking, extract_documents
+from fanout_workers import llm as calling
 from fanout_workers.jobs import app, extract_part
 from fanout_workers.llm import MAX_RESPONSE_BYTES, MalformedAnswer, Refused
 from tests.support.llm import MockLLM, Reply, completion, extract, refusal
@@ -21,6 +23,9 @@ LONG = "Date: May\n" + "".join(f"Line {number} of it.\n" for number in range(150
 
 @pytest.fixture
 def llm(monkeypatch):
+    # A later mock may get the same port.
+    monkeypatch.setattr(calling, "_changes", {})
+    monkeypatch.setattr(asking, "_wordy", set())
     with MockLLM() as llm:
         for name, value in llm.environment.items():
             monkeypatch.setenv(name, value)
@@ -71,7 +76,7 @@ def test_fields_are_extracted(llm, monkeypatch, ending):
     monkeypatch.setenv("FANOUT_LLM_URL", llm.url + ending)
     assert ask() == {"total": "12 €"}
     [request] = llm.requests
-    assert request.body["max_tokens"] == 8192
+    assert (request.body["max_tokens"], request.body["temperature"]) == (2448, 0)
     assert "total: the sum due" in request.body["messages"][0]["content"]
     assert request.path.endswith("?api-version=1") == ("?" in ending)
 
@@ -138,8 +143,9 @@ def test_a_model_that_never_stops_is_given_up_and_its_tokens_are_counted(llm, re
     run = part(LONG)
     with pytest.raises(PermanentError, match="FANOUT_LLM_MAX_OUTPUT_TOKENS"):
         run.call()
-    assert len({text_of(request.body) for request in llm.requests}) == len(llm.requests) == 3
-    assert run.spent["tokens"] == 3 * reply.body["usage"]["total_tokens"]
+    assert len({text_of(request.body) for request in llm.requests}) == 3
+    assert len(llm.requests) == 3 + (reply.body["choices"][0]["finish_reason"] == "length")  # First with less room.
+    assert run.spent["tokens"] == len(llm.requests) * reply.body["usage"]["total_tokens"]
 
 
 def test_a_model_that_wants_the_bound_under_its_new_name_gets_it(llm):
@@ -148,7 +154,75 @@ def test_a_model_that_wants_the_bound_under_its_new_name_gets_it(llm):
     )
     llm.rule = lambda body: refusal(400, reason) if "max_tokens" in body else None
     assert ask() == ask() == {"total": "12 €"}
-    assert [request.body.get("max_completion_tokens") for request in llm.requests] == [None, 8192, 8192]
+    assert [request.body.get("max_completion_tokens") for request in llm.requests] == [None, 2448, 2448]
+
+
+def test_a_model_that_reasons_gets_all_the_room_from_then_on(llm):
+    cut_short = completion("<think>Hm", finish_reason="length", tokens=(90, 2448))
+    llm.rule = lambda body: cut_short if body["max_tokens"] < 5000 else None
+    assert ask() == ask() == {"total": "12 €"}
+    assert [request.body["max_tokens"] for request in llm.requests] == [2448, 8192, 8192]
+
+
+def format_of(body):
+    return body.get("response_format", {}).get("type")
+
+
+@pytest.mark.parametrize(
+    ("is_refused", "reason", "refusals"),
+    [
+        (lambda body: format_of(body) == "json_schema", "This response_format type is unavailable now", 1),
+        (lambda body: format_of(body) == "json_schema", "Invalid schema: expected at most 1000 enum values", 1),
+        (lambda body: format_of(body), "response_format: too many parameters with union types", 2),
+        (lambda body: "temperature" in body, "Unsupported value: 'temperature' does not support 0", 1),
+        (lambda body: body.get("enable_thinking", True), "enable_thinking must be false for non-streaming calls", 1),
+    ],
+)
+def test_what_a_server_refuses_is_done_without_from_then_on(llm, is_refused, reason, refusals):
+    llm.rule = lambda body: refusal(400, reason) if is_refused(body) else completion(ANSWER)
+    assert ask() == ask() == {"total": "12"}
+    assert [request.status for request in llm.requests] == [400] * refusals + [200, 200]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "Range of input length should be [1, 30720]"},
+        {"message": "Your request exceeded model token limit: 8192"},
+        {"message": "Prompt exceeds max length"},
+        {"message": "Please reduce the length of the messages or completion."},
+        {"message": "This model's maximum prompt length is 4096"},
+        {"message": "The prompt is longer than the maximum model length of 4096"},
+        {"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}},
+    ],
+)
+def test_each_providers_words_for_too_long_lead_to_smaller_parts(llm, error):
+    llm.rule = lambda body: (
+        Reply(400, {"error": error}) if len(text_of(body)) > 18_000 else extract(body, tokens=(4500, 9))
+    )
+    assert ask(LONG) == {"date": "May", "total": "12"}
+
+
+@pytest.mark.parametrize(
+    ("usage", "more", "doubt"),
+    [
+        ((7400, 20), {}, None),
+        ((8100, 200), {}, None),
+        (None, {}, "it does not say how much it read"),
+        ((1, 20), {}, "it says that it read 1 tokens"),
+        ((7000, 20), {}, "it says that it read 7,000 tokens"),
+        ((8100, 200), {"system_fingerprint": "fp_ollama"}, "the answer may have run past the end of its context"),
+    ],
+)
+def test_an_answer_to_a_prompt_that_may_have_been_cut_is_marked(llm, tmp_path, usage, more, doubt):
+    (tmp_path / "a.txt").write_text(LONG)
+    llm.script.append(
+        Reply(200, completion(ANSWER, tokens=usage or (0, 0)).body | more | ({} if usage else {"usage": None}))
+    )
+    result = call_handler(extract_documents, str(tmp_path / "a.txt"), params={"fields": "total,date"}).result
+    warning = f"the LLM's server may have cut the text, since {doubt}"
+    assert result["warnings"] == (dict.fromkeys(["total", "date"], warning) if doubt else {})
+    assert bool(result["_columns"]["to check"]) == bool(doubt)
 
 
 @pytest.mark.parametrize(("setting", "sent"), [("json_object", {"type": "json_object"}), ("text", None)])
@@ -194,7 +268,14 @@ def test_a_malformed_answer_is_transient(llm, reply):
     assert grade(failure(MalformedAnswer)).kind == "other"
 
 
-@pytest.mark.parametrize("reply", [completion(None, declined="no"), completion("", finish_reason="content_filter")])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion(None, declined="no"),
+        completion("", finish_reason="content_filter"),
+        Reply(200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}),
+    ],
+)
 def test_a_declined_document_fails_at_once(llm, reply):
     llm.script.append(reply)
     failure(PermanentError, "declined")
@@ -208,7 +289,6 @@ def test_a_declined_document_fails_at_once(llm, reply):
         (refusal(402), "quota"),
         (refusal(400, "Your credit balance is too low"), "quota"),
         (Reply(400, [{"error": {"code": 400, "message": "API key not valid"}}]), "FANOUT_LLM_API_KEY"),
-        (refusal(400, "response_format json_schema is unavailable"), "FANOUT_LLM_FORMAT to json_object"),
         (refusal(400, "the request exceeds the available context size"), "fewer fields"),
         (Reply(200, {"error": {"code": 402, "message": "no credit"}}), "quota"),
         (refusal(429, code="insufficient_quota"), "quota"),
