@@ -24,10 +24,14 @@ _WORD = re.compile("[^ \t\r\n\ufffe]+\ufffe?|\ufffe")
 _LEADER = re.compile(r"[._…·]{4,}|(?:\. ){4,}\.?")
 # A script inside a word is nearly always a digit, as in H2O and 10^6/L.
 _DIGIT_INSIDE = re.compile(r".\d.")
+_STOPS = ".,;:)]"
 _PLAIN_NUMBER = re.compile(r"\d[\d.,]*\d")
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\ue000-\uf8ff\ufdd0-\ufdef\ufffd]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_COMMON_WORDS = frozenset("the of and to in a is for that with on by are as we be this".split())  # noqa: SIM905
+_ORDINARY = re.compile("[a-z0-9]")
+# Where TeX's fonts have their ligatures and the dash of a range.
+_TEX = dict(zip("\x0b\x0c\x0e\x0f\x1b\x1c\x1d\x1e\x1f\x15", "ff fi ffi ffl ff fi fl ffi ffl –".split(), strict=True))  # noqa: SIM905
+_TEX_CODE = re.compile("[\x0b\x0c\x0e\x0f\x1b-\x1f](?=[a-z])|(?<=[a-z]{2})[\x0b\x1b]|(?<=[0-9])\x15(?=[0-9])")
 _RECT = struct.Struct("4f")
 _loose_box, _is_unmapped = quick(raw.FPDFText_GetLooseCharBox), quick(raw.FPDFText_HasUnicodeMapError)
 
@@ -44,6 +48,7 @@ class PageWords:
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
         self._edges: tuple[float, float] | None = None
         self._line = (0.0, 1.0, 0)
+        self._is_tex = False
         count = text_page.count_chars()
         text = text_page.get_text_range(errors="surrogatepass") if count else ""
         if len(text) != count:  # It leaves some characters out, and then its places are not theirs.
@@ -72,6 +77,8 @@ class PageWords:
             last = self._box(end - 1) if end - start > 1 else box
             # A letter with an accent has a taller box, on the same baseline.
             even = (last[1] == box[1] and last[3] == box[3] and not turn) or self._line_of(end - 1, last) == line
+            if even and text[-1] in _STOPS and (stem := len(text.rstrip(_STOPS))) > 1:
+                even = self._line_of(start + stem - 1, self._box(start + stem - 1)) == line
             if turn:
                 box, last = turned_box(box, turn), turned_box(last, turn)
             word = Word(text, box[0], last[2], y, size, turn)
@@ -86,7 +93,7 @@ class PageWords:
             ):
                 words += self._by_letter(start, end, unmapped)
             else:
-                word.text = text if text.isalnum() else _cleaned(text)
+                word.text = text if text.isalnum() else self._cleaned(text)
                 words.append(word)
         return self._with_fractions(words) if self._rules else words
 
@@ -94,7 +101,11 @@ class PageWords:
         """The starts of the words for whose letters PDFium could only repeat the font's codes."""
         flagged = [each for each in found if _is_unmapped(self._page, each.start()) == 1]
         # Old fonts, such as TeX's bitmaps, name no letters but have each at its usual code.
-        if sum(each[0].lower() in _COMMON_WORDS for each in flagged) > max(2, 0.1 * len(flagged)):
+        codes = "".join(each[0] for each in flagged)
+        if len(codes) > 5 and len(_ORDINARY.findall(codes)) > max(
+            0.5 * len(codes), 10 * len(_UNREADABLE.findall(codes))
+        ):
+            self._is_tex = True
             return set()
         return {each.start() for each in flagged}
 
@@ -142,8 +153,15 @@ class PageWords:
             else:
                 pieces.append((letter, crossed))
         for word, crossed in pieces:
-            word.text = marks.marked(_cleaned(word.text), marks.STRUCK) if crossed else _cleaned(word.text)
+            word.text = marks.marked(self._cleaned(word.text), marks.STRUCK) if crossed else self._cleaned(word.text)
         return [word for word, _ in pieces]
+
+    def _cleaned(self, text: str) -> str:
+        if self._is_tex:
+            text = _TEX_CODE.sub(lambda code: _TEX[code[0]], text)
+        if _SURROGATE.search(text):
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return _UNREADABLE.sub(UNKNOWN, text).replace("\ufffe", "-")
 
     def _rules_between(self, low: float, high: float) -> list[tuple[float, float, float]]:
         return self._rules[bisect_left(self._heights, low) : bisect_right(self._heights, high)]
@@ -191,12 +209,6 @@ class PageWords:
 
 def _joined(words: list[Word]) -> str:
     return " ".join(cell.text for line in lines_of(words) for cell in line)
-
-
-def _cleaned(text: str) -> str:
-    if _SURROGATE.search(text):
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _UNREADABLE.sub(UNKNOWN, text).replace("\ufffe", "-")
 
 
 def _bands(bottom: float, top: float) -> range:

@@ -48,9 +48,9 @@ def scan(image, stamp="", box=None):
     return draw
 
 
-def garbled(text):
+def garbled(text, shift=29):
     """A page whose font gives numbers for its letters, and no way to tell which letters they are."""
-    codes = "".join(f"{ord(letter) - 29:04X}" for letter in text)
+    codes = "".join(f"{ord(letter) - shift:04X}" for letter in text)
     stream = f"BT /F 14 Tf 60 760 Td <{codes}> Tj ET"
     return (
         "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"

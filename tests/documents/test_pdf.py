@@ -9,7 +9,7 @@ from pypdf.generic import ArrayObject, DictionaryObject, FloatObject, NameObject
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.platypus import Paragraph, Table
 
-from tests.documents.making import pdf, write
+from tests.documents.making import garbled, pdf, write
 
 pytestmark = pytest.mark.usefixtures("no_ocr")
 
@@ -46,6 +46,7 @@ def cells(rows):
         ("4.5x10<super>9</super>/L in 12 m<super>2</super>", "4.5x10^9/L in 12 m^2"),
         ("the 1<super>st</super> of 48<super>12</super>", "the 1st of 48^12"),
         ("H<sub>2</sub>O, 101<sub>2</sub> and 2<super>n+1</super>", "H_2O, 101_2 and 2^(n+1)"),
+        ("(x<sub>i</sub>), in kg<super>a</super>.", "(x_i), in kg^a."),
         ("<super>1</super>2020 was dry", "^(1)2020 was dry"),
         ("The fee is <strike>40</strike>25, <u>due</u> now", "The fee is [struck out: 40] 25, due now"),
         ("Pay <strike>forty whole euros</strike> now", "Pay [struck out: forty whole euros] now"),
@@ -134,6 +135,16 @@ def test_a_table_in_one_column_takes_in_no_prose_from_the_other(text_of):
     prose = [(10, 700 - 12 * y, line) for y, line in enumerate(SENTENCES)]
     table = [(x + 280, y, text) for x, y, text in cells(ROWS)]
     assert text_of(".pdf", pdf(prose + table, size=(700, 842))) == "\n".join([*SENTENCES, TABLE])
+
+
+def test_tables_side_by_side_are_read_one_after_the_other(text_of):
+    page = cells(ROWS) + [(x + 400, y, text) for x, y, text in cells(ROWS)]
+    assert text_of(".pdf", pdf(page, size=(900, 842))) == f"{TABLE}\n{TABLE}"
+
+
+def test_a_font_that_names_no_letters_but_has_them_at_their_usual_codes_needs_no_ocr(text_of):
+    written = "Contents: the de\x1cned range was 10\x1520 in each of these groups"
+    assert text_of(".pdf", garbled(written, shift=0)) == "Contents: the defined range was 10–20 in each of these groups"
 
 
 def test_a_justified_paragraph_has_no_tabs(text_of):
