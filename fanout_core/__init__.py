@@ -21,7 +21,18 @@ from fanout_core.model.states import ItemState, TaskState
 from fanout_core.model.values import Event, FailedRun, Item, ItemDetails, ItemRecord, Params, TaskStatus, Waiting
 
 if TYPE_CHECKING:
-    from fanout_core.api import AsyncFanout, AsyncJob, AsyncTask, Context, Fanout, Job, Task
+    from fanout_core.api import (
+        Agreement,
+        AsyncFanout,
+        AsyncJob,
+        AsyncTask,
+        Comparison,
+        Context,
+        Difference,
+        Fanout,
+        Job,
+        Task,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -32,12 +43,15 @@ else:
 
 
 __all__ = [
+    "Agreement",
     "AsyncFanout",
     "AsyncJob",
     "AsyncTask",
+    "Comparison",
     "Conflict",
     "Context",
     "DatabaseUnavailable",
+    "Difference",
     "Event",
     "FailedRun",
     "Fanout",

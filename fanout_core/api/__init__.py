@@ -5,5 +5,17 @@ from fanout_core.api.app import Fanout
 from fanout_core.api.job import Job
 from fanout_core.api.task import Task
 from fanout_core.runtime.run.context import Context
+from fanout_core.tables.comparison import Agreement, Comparison, Difference
 
-__all__ = ["AsyncFanout", "AsyncJob", "AsyncTask", "Context", "Fanout", "Job", "Task"]
+__all__ = [
+    "Agreement",
+    "AsyncFanout",
+    "AsyncJob",
+    "AsyncTask",
+    "Comparison",
+    "Context",
+    "Difference",
+    "Fanout",
+    "Job",
+    "Task",
+]

@@ -16,6 +16,7 @@ from fanout_core.api.job import Job
 from fanout_core.api.running import Runner
 from fanout_core.api.task import Task, numbers_of
 from fanout_core.api.waiting import POLL, endings
+from fanout_core.model.frames import Items
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import Event, ItemRecord, TaskStatus
 from fanout_core.telemetry import logs
@@ -62,6 +63,11 @@ class AsyncTask:
     status = _awaited(Task.status)
     waiting = _awaited(Task.waiting)
     item = _awaited(Task.item)
+    to_pandas = _awaited(Task.to_pandas)
+    to_polars = _awaited(Task.to_polars)
+    compare = _awaited(Task.compare)
+    correct = _awaited(Task.correct)
+    uncorrect = _awaited(Task.uncorrect)
     failed_runs = _awaited(Task.failed_runs)
     pause = _awaited(Task.pause)
     resume = _awaited(Task.resume)
@@ -125,6 +131,9 @@ class AsyncTask:
             await self.status()  # Raises if the task has been deleted. Otherwise its feed has failed.
             await asyncio.sleep(POLL)
 
+    def _repr_html_(self) -> str:
+        return self.sync._repr_html_()
+
     def __repr__(self) -> str:
         return f"AsyncTask({self.id!r})"
 
@@ -152,7 +161,7 @@ class AsyncJob:
         return self.sync.queue
 
     async def run(
-        self, items: Iterable[Any] | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
+        self, items: Items | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
     ) -> AsyncTask:
         """See Job.run. Cancelling it is an interrupt."""
         runner = Runner(self.sync._backend, threads, progress)

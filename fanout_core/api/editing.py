@@ -87,7 +87,7 @@ def redo(backend: Backend, status: TaskStatus, keys: Iterable[str], refresh: Ite
     if unknown := [key for key in wanted if key not in found]:
         if status.total is None:
             raise Conflict(f"cannot redo items of task {task_id} {_REASONS['listing']}")
-        raise _unknown(task_id, unknown)
+        raise unknown_keys(task_id, unknown)
     return _changed(editing.redo(backend.db, task_id, found.values(), names), "redo items of", task_id)
 
 
@@ -148,7 +148,7 @@ def item(backend: Backend, task_id: int, key: str) -> ItemDetails:
     db = backend.db
     position = editing.positions(db, task_id, [check_key(key)]).get(key)
     if position is None or not (page := items.page(db, task_id, state=None, after=position - 1, limit=1)):
-        raise _unknown(task_id, [key])
+        raise unknown_keys(task_id, [key])
     runs, steps = history.failed_runs(db, task_id, position), history.steps(db, task_id, position)
     made, sleeps_until = subtasks.waits_of(db, task_id, position)
     return ItemDetails(**vars(page[0]), history=runs, steps=steps, subtasks=made, sleeps_until=sleeps_until)
@@ -194,5 +194,5 @@ def strings(given: Iterable[str], field: str) -> list[str]:
         raise InvalidInput(f"{field}: {error}", field) from None
 
 
-def _unknown(task_id: int, keys: list[str]) -> NotFound:
+def unknown_keys(task_id: int, keys: list[str]) -> NotFound:
     return NotFound(f"task {task_id} has no item with {some_keys(keys, len(keys))}")

@@ -12,6 +12,7 @@ from fanout_core.api.backend import Backend
 from fanout_core.api.running import Runner
 from fanout_core.api.task import Task
 from fanout_core.model.errors import InvalidInput
+from fanout_core.model.frames import Items, keyed
 from fanout_core.model.values import Item, ItemRecord
 from fanout_core.runtime import actors
 from fanout_core.runtime.run.context import Context
@@ -100,8 +101,9 @@ class Job(Generic[R]):
 
     def submit(
         self,
-        items: Iterable[Any] | None = None,
+        items: Items | None = None,
         *,
+        key_column: str | None = None,
         params: Mapping[str, Any] | BaseModel | None = None,
         key: str | None = None,
         priority: int = 0,
@@ -111,8 +113,9 @@ class Job(Generic[R]):
         sample: int | None = None,
         connection: "CallerConnection | None" = None,
     ) -> Task:
-        """Start a task over `items`: Items or JSON values. With None, the job's `items` function lists them.
+        """Start a task over `items`: Items, JSON values or a table. With None, the job's function lists them.
 
+        A pandas, Polars or Arrow table gives an item for each row, with its key from `key_column` or a unique index.
         The same `key` in a group returns the first task, with any new bounds, or raises Conflict if the work differs.
         A higher `priority` goes first.
         Past `max_failed`, a count or "5%", the task fails and the rest is cancelled.
@@ -121,10 +124,10 @@ class Job(Generic[R]):
         With a SQLAlchemy connection or session, the task exists only if the caller commits.
         """
         options = submitting.Options(params, key, priority, max_failed, group, budget, sample)
-        return submitting.submit(self._backend, self._catalog, self.name, items, options, connection)
+        return submitting.submit(self._backend, self._catalog, self.name, keyed(items, key_column), options, connection)
 
     def run(
-        self, items: Iterable[Any] | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
+        self, items: Items | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
     ) -> Task:
         """`submit`, with its options, and then Task.run. With no database URL, it makes an embedded one that lasts.
 
@@ -133,12 +136,13 @@ class Job(Generic[R]):
         runner = Runner(self._backend, threads, progress)
         return runner.run(lambda: self._submit_to_run(items, options))
 
-    def _submit_to_run(self, items: Iterable[Any] | None, options: dict[str, Any]) -> Task:
+    def _submit_to_run(self, items: Items | None, options: dict[str, Any]) -> Task:
         if options.get("connection") is not None:
             raise InvalidInput("run takes no connection: submit, commit, and then call the task's run", "connection")
         self._backend.prepare()
         inspect.signature(self.submit).bind(items, **options)  # Options has more fields than users may give.
         given = {name: value for name, value in options.items() if name != "connection"}
+        items = keyed(items, given.pop("key_column", None))
         own = submitting.Options(**given, script_only=True)
         return submitting.submit(self._backend, self._catalog, self.name, items, own)
 

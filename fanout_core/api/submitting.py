@@ -1,9 +1,8 @@
 """Submitting a task: check everything, spool the items, and only then open a transaction."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Sized
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from fanout_core.api import uploading
 from fanout_core.api.backend import Backend
@@ -13,6 +12,7 @@ from fanout_core.api.task import Task
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import InvalidInput
+from fanout_core.model.frames import Frame, Items, keyed
 from fanout_core.model.parsing import check_name
 from fanout_core.store import schema, tasks
 from fanout_core.store.batches import batches, spooled
@@ -26,13 +26,15 @@ def submit(
     backend: Backend,
     catalog: Catalog,
     job_name: str,
-    items: Iterable[Any] | None,
+    items: Items | None,
     options: Options,
     connection: "CallerConnection | None" = None,
     upload: str | None = None,
 ) -> Task:
     """See Job.submit. The task keeps the `upload`, if the items are its files."""
     check_name(job_name, "job")
+    items = keyed(items)
+    types = items.types if isinstance(items, Frame) else None
     if isinstance(items, Sized):
         _check_length(items)
     with traces.submission(job_name) as span:
@@ -46,7 +48,7 @@ def submit(
         with spooled(() if items is None else items) as spool:
             new = replace(new, total=None if items is None else spool.total)
             rest = None if spool.first.last else islice(spool, 1, None)
-            task_id, first_params = tasks.create(db, new, spool.first, rest, upload)
+            task_id, first_params = tasks.create(db, new, spool.first, rest, upload, types)
             # The first worker to submit a tick decides its task.
             if first_params is not None and not options.scheduled:
                 given = spool if upload is None else batches(uploading.as_known_to(backend.db, task_id, upload))

@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from fanout_core.api import editing
+from fanout_core.api import checking, console, editing
 from fanout_core.api.backend import Backend
 from fanout_core.api.following import Follower
 from fanout_core.api.running import Runner
 from fanout_core.api.waiting import POLL, Watch, blocking, endings, status_of, watch_items
 from fanout_core.model import money
-from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, no_such_task
+from fanout_core.model.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, no_such_task
+from fanout_core.model.frames import Items, keyed
 from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
 from fanout_core.runtime.run.timeout import raise_if_late
 from fanout_core.store import claims, events, history, listener, task_workers, tasks, waiting
 from fanout_core.store.caller_transaction import CallerConnection
+from fanout_core.tables import frames, preview
+from fanout_core.tables.comparison import Comparison
 
 if TYPE_CHECKING:
     from fanout_core.api.aio import AsyncTask
@@ -92,6 +95,37 @@ class Task:
         """One item's record, with the `history` of its failed runs and its stored `steps`. Raises NotFound."""
         return editing.item(self._backend, self._number, key)
 
+    def to_pandas(self) -> Any:
+        """The columns of an export as a pandas frame, with their types, in the order of submission."""
+        return frames.to_pandas(self.items(), tasks.column_types(self._backend.db, self._number))
+
+    def to_polars(self) -> Any:
+        """The same as a Polars frame. A column whose values have no one type comes as text."""
+        return frames.to_polars(self.items(), tasks.column_types(self._backend.db, self._number))
+
+    def compare(self, other: Any, *, key_column: str | None = None, columns: Iterable[str] | None = None) -> Comparison:
+        """Score its answers against another task's, or known ones: a frame, a file's path or a list of rows.
+
+        Each column that both sides have is scored, or those in `columns`. A key of `other` with no answer is a miss.
+        """
+        from fanout_core.api.aio import AsyncTask
+
+        if isinstance(other, Task | AsyncTask):
+            theirs = checking.answers_of(other._backend, other._number)
+            return checking.compare(self._backend, self._number, theirs, columns)
+        return checking.compare_with_known(self._backend, self._number, other, key_column, columns)
+
+    def correct(self, key: str, values: Mapping[str, Any]) -> None:
+        """Store a person's values for some columns of one item. Exports, frames and comparisons use and mark them.
+
+        The handler's result stays on record. A redo keeps the correction, and replacing the item's data drops it.
+        """
+        checking.correct(self._backend, self._number, key, values)
+
+    def uncorrect(self, key: str, columns: Iterable[str] | None = None) -> None:
+        """Take back an item's corrections: all of them, or those of some columns."""
+        checking.uncorrect(self._backend, self._number, key, columns)
+
     def failed_runs(self) -> list[FailedRun]:
         """The failed runs of its listing and its hooks, oldest first. An item's are in `item(key).history`."""
         runs = history.failed_runs(self._backend.db, self._number, claims.MANAGER, claims.ON_FINISH, claims.ON_PAUSE)
@@ -122,13 +156,21 @@ class Task:
         """
         self._control("retry" if cancelled else "retry_failures", refresh=editing.strings(refresh, "refresh"))
 
-    def add(self, items: Iterable[Any] | None = None, *, changed: Changed = "refuse", wait: bool = True) -> int | None:
+    def add(
+        self,
+        items: Items | None = None,
+        *,
+        key_column: str | None = None,
+        changed: Changed = "refuse",
+        wait: bool = True,
+    ) -> int | None:
         """Add items, skipping those that it has, and return how many will run. A closed task reopens for them.
 
         If it has a key with other data, `changed` says whether to "refuse" with Conflict, or to "replace" or "keep" it.
         A given item with no key is always new. With None, a worker lists the job's items again, and this waits for it.
         It returns None instead if `wait` is false, or no worker can list now. The task stays open until one has.
         """
+        items = keyed(items, key_column)
         if items is None:
             return editing.list_again(self._backend, self.status(), changed, wait=wait)
         return editing.add(self._backend, self._number, items, changed)
@@ -206,6 +248,16 @@ class Task:
         # Workers and the sweeper carry this on if the caller goes away.
         while action in ("pause", "cancel") and tasks.clear_batch(db, self._number):
             pass
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: its first items, or after a sample the first that succeeded."""
+        try:
+            status = self.status()
+            sampled = status.succeeded and status.settled < (status.total or 0)
+            summary = f"Task {self.id} of {status.job} is {status.state} ({console.counts(status)})"
+            return preview.as_html(summary, status.total or 0, self.items(ItemState.SUCCEEDED if sampled else None))
+        except FanoutError as error:
+            return preview.as_html(f"Task {self.id}: {error}", 0, ())
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"

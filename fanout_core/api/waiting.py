@@ -85,12 +85,14 @@ def watch_items(backend: Backend, number: int, state: ItemState | str | None, fo
     wanted = None if state is None else parse_state(ItemState, state)
     if follow and wanted in _OPEN_STATES:
         raise InvalidInput(f"follow yields items that have an outcome, so none would be {wanted}", "state")
-    return (_outcomes if follow else _records)(backend, number, wanted)
+    return _outcomes(backend, number, wanted) if follow else records(backend, number, wanted)
 
 
-def _records(backend: Backend, number: int, state: ItemState | None) -> Watch[ItemRecord]:
+def records(
+    backend: Backend, number: int, state: ItemState | None, with_data: bool = True
+) -> Generator[ItemRecord, None, None]:
     after, limit = -1, _ITEM_PAGE
-    while page := items.page(backend.db, number, state=state, after=after, limit=limit):
+    while page := items.page(backend.db, number, state=state, after=after, limit=limit, with_data=with_data):
         yield from page
         # Large items make short pages, and the rows past a page's end are looked at in vain.
         after, limit = page[-1].position, min(len(page) * 5 // 4 + 1, _ITEM_PAGE)

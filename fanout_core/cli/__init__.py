@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from fanout_core.cli import batch, cache, capacity, display, editing, schedules, services, serving, tasks, upkeep
+from fanout_core.cli import (
+    batch,
+    cache,
+    capacity,
+    checking,
+    display,
+    editing,
+    schedules,
+    services,
+    serving,
+    tasks,
+    upkeep,
+)
 from fanout_core.model.errors import FanoutError
 from fanout_core.model.masking import mask
 from fanout_core.model.version import VERSION
@@ -30,6 +42,7 @@ _add("Run a batch", batch.demo, batch.run, serving.dev)
 _add("Tasks", tasks.submit, tasks.tasks, tasks.status, tasks.watch, tasks.results, editing.item)
 _add("Steer a task", tasks.pause, tasks.resume, tasks.cancel, tasks.retry)
 _add("Edit a task", editing.add, editing.redo, editing.rerun, editing.delete)
+_add("Check the answers", checking.compare, checking.correct, checking.uncorrect)
 _add("Operate", services.migrate, services.worker, services.workers, upkeep.sweep, upkeep.doctor, serving.serve)
 _add("Operate", schedules.schedules)
 cli.add_typer(capacity.queues, name="queues", rich_help_panel="Operate")

@@ -106,6 +106,7 @@ def item(
     lines = [("key", found.key), ("state", found.state), ("attempts", found.attempts), ("data", _brief(found.data))]
     lines += [("result", _brief(found.result))] if found.state is ItemState.SUCCEEDED else []
     lines += [("previous", _brief(found.previous_result))] if found.previous_result is not None else []
+    lines += [("corrected", _brief(found.correction))] if found.correction else []
     lines += [("error", found.error)] if found.error else []
     lines += [("spent", money.describe(found.spent))] if found.spent else []
     lines += [("on_item", found.on_item_error)] if found.on_item_error else []

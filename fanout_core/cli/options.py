@@ -89,19 +89,19 @@ def open_app(spec: str, *, wait: bool = True, service: bool = False) -> Iterator
         yield app
 
 
-def parse_params(given: list[str] | None) -> dict[str, Any]:
+def parse_params(given: list[str] | None, hint: str = "--param") -> dict[str, Any]:
     params: dict[str, Any] = {}
     for pair in given or ():
         left, equals, value = pair.partition("=")
         name = left.removesuffix(":")
         if not (equals and name):
-            raise typer.BadParameter(f"{pair!r} is neither K=V nor K:=JSON", param_hint="--param")
+            raise typer.BadParameter(f"{pair!r} is neither K=V nor K:=JSON", param_hint=hint)
         if name in params:
-            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--param")
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint=hint)
         try:
             params[name] = value if name == left else json.loads(value)
         except (ValueError, RecursionError) as error:
-            raise typer.BadParameter(f"the value of {name!r} is not JSON: {error}", param_hint="--param") from None
+            raise typer.BadParameter(f"the value of {name!r} is not JSON: {error}", param_hint=hint) from None
     return params
 
 

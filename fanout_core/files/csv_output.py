@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from fanout_core.files import columns
-from fanout_core.files.columns import NOTE, Cell, Table
+from fanout_core.files.columns import Cell, Table
+from fanout_core.files.layout import NOTE
 
 # What a spreadsheet would evaluate; East Asian versions take the full-width signs too. A negative number is harmless.
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[-=+@＝＋－＠]|[\t\r])")

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from fanout_core.files import storage
 from fanout_core.files.columns import Table
@@ -106,11 +106,17 @@ def _format_of(path: Place) -> str:
 
 def _chunks(records: Records, format: str, warnings: list[str]) -> Generator[bytes, None, None]:
     if format == "jsonl":
-        yield from _gathered(f"{dumps(record.as_dict())}\n".encode() for record in records())
+        yield from _gathered(f"{dumps(_line(record))}\n".encode() for record in records())
         return
     with tempfile.TemporaryFile() as spool:
         table = Table(records(), spool)
         yield from _gathered(csv_lines(table, warnings)) if format == "csv" else xlsx_chunks(table, warnings)
+
+
+def _line(record: ItemRecord) -> dict[str, Any]:
+    if not record.correction:
+        return record.as_dict()
+    return record.as_dict() | {"result": record.corrected_result, "handler_result": record.result}
 
 
 def _gathered(lines: Iterable[bytes]) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from fanout_core.model.masking import mask
 
 MAX_ITEMS = 10_000_000
 DATA_LIMIT = 64 * 1024  # Also for a task's params.
+CORRECTION_LIMIT = 64 * 1024
 RESULT_LIMIT = 4 * 1024 * 1024  # Also for a step.
 MAX_DEPTH = 100
 KEY_LIMIT = 1024  # Well inside the 2,700 bytes that an index entry can hold.

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from fanout_core.model import money
+from fanout_core.model import answers, money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import MissingParam
 from fanout_core.model.states import ItemState, TaskState
@@ -37,6 +37,7 @@ class ItemRecord:
     """An item with its outcome so far. `error` is the latest one, also while a retry is pending.
 
     `previous_result` is the result that a redo took back, until the item succeeds again.
+    `result` is always the handler's, and `correction` has a person's values for some of its columns.
     """
 
     key: str
@@ -50,13 +51,20 @@ class ItemRecord:
     spent: money.Amounts = field(default_factory=dict)
     on_item_error: str | None = None
     previous_result: Any = None
+    correction: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def corrected_result(self) -> Any:
+        """The result with a person's values in their places."""
+        return answers.corrected(self.result, self.correction)
 
     def as_dict(self) -> dict[str, Any]:
-        """The record as `fanout results` writes it. It has the last three fields only if the item does."""
+        """The record as JSON values. It has the last four fields only if the item does."""
         extras = {
             "spent": money.as_text(self.spent) or None,
             "on_item_error": self.on_item_error,
             "previous_result": self.previous_result,
+            "correction": self.correction or None,
         }
         return {
             "key": self.key,
@@ -140,6 +148,7 @@ class TaskStatus:
     parent: str | None = None
     parent_item: str | None = None
     has_subtasks: bool = False
+    rerun_of: str | None = None
 
     @property
     def settled(self) -> int:

@@ -15,6 +15,7 @@ COOKIE = "fanout_session"
 SESSION_SECONDS = 12 * 3600  # A working day.
 
 _PUBLIC = {"/", "/healthz", "/readyz", "/session"}
+_ONLY_READS = re.compile(r"/tasks/[^/]+/compare")  # It is posted a file, and stores nothing.
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Access:
             return None
         if (token := await self.token_of(request)) is None:
             return 401, "sign in, or send the API token as `Authorization: Bearer TOKEN`"
-        if token.read_only and request.method not in ("GET", "HEAD"):
+        if token.read_only and request.method not in ("GET", "HEAD") and not _ONLY_READS.fullmatch(path):
             return 403, "this token may only read"
         return None
 

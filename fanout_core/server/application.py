@@ -12,6 +12,7 @@ from fanout_core.api import Fanout
 from fanout_core.api.feeds import Feeds
 from fanout_core.model.version import VERSION
 from fanout_core.server import (
+    checking_routes,
     cluster_routes,
     editing_routes,
     form_routes,
@@ -59,7 +60,15 @@ def create_api(app: Fanout, token: str | None, keepalive: float, read_token: str
     answer_errors(api)
     # These only describe the schemes. The guard enforces them, so that no body is read first and no route is missed.
     schemes = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyCookie(name=COOKIE, auto_error=False))]
-    for routes in (task_routes, editing_routes, form_routes, watching_routes, upload_routes, cluster_routes):
+    for routes in (
+        task_routes,
+        editing_routes,
+        form_routes,
+        watching_routes,
+        checking_routes,
+        upload_routes,
+        cluster_routes,
+    ):
         api.include_router(routes.router, dependencies=schemes if token else [], responses=problems(401, 422, 503))
     api.include_router(public_routes.router)
     api.mount("/static", StaticFiles(directory=public_routes.STATIC, check_dir=False))

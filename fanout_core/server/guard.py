@@ -15,7 +15,8 @@ from fanout_core.server.answers import problem
 # JSON is parsed in memory, where it takes up to 25 times its size. An upload goes to a temporary file.
 BODY_LIMITS = {"/tasks": 8 * 1024 * 1024, "/tasks/upload": 256 * 1024 * 1024, "/uploads": 8 * 1024 * 1024}
 BODY_LIMITS["/tasks/preview"] = BODY_LIMITS["/tasks/upload"]
-_EDIT = re.compile(r"^/tasks/[^/]+/(?:add|redo|rerun)\b")  # An edit may be as large as a submission.
+_EDIT = re.compile(r"^/tasks/[^/]+/(?:add|redo|rerun|correct)\b")  # An edit may be as large as a submission.
+_COMPARE = re.compile(r"/tasks/[^/]+/compare")
 _FILE = re.compile(r"/uploads/[^/]+/files/[^/]+")  # Its route streams it, and stops at the size that was listed.
 SMALL_BODY = 16 * 1024
 
@@ -42,7 +43,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, path = Request(scope), scope["path"]
-        limit = sys.maxsize if _FILE.fullmatch(path) else BODY_LIMITS.get(_EDIT.sub("/tasks", path), SMALL_BODY)
+        limit = sys.maxsize if _FILE.fullmatch(path) else BODY_LIMITS.get(_kind(path), SMALL_BODY)
         received = 0
 
         async def receive_within_limit() -> Message:
@@ -70,6 +71,10 @@ class Guard:
             refusal = 413, _too_large(path, limit)
         answer = self._app if refusal is None else problem(*refusal)
         await answer(scope, receive_within_limit, send_with_headers)
+
+
+def _kind(path: str) -> str:
+    return "/tasks/upload" if _COMPARE.fullmatch(path) else _EDIT.sub("/tasks", path)
 
 
 def _too_large(path: str, limit: int) -> str:

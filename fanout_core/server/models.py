@@ -146,6 +146,7 @@ class TaskFields(Progress):
     parent: str | None = Field(description="For a subtask, the task of the item that made it.")
     parent_item: str | None = Field(description="The key of that item.")
     has_subtasks: bool = Field(description="Whether an item has made one. `GET /tasks?parent=` lists them.")
+    rerun_of: str | None = Field(description="The task that this one is a rerun of.")
     waiting: Waiting | None
 
 
@@ -173,6 +174,7 @@ class Item(BaseModel):
     spent: Amounts = {}
     on_item_error: str | None = Field(None, description="Present while `on_item` has failed to take its outcome.")
     previous_result: Any = Field(None, description="The result that a redo took back, until the item succeeds again.")
+    correction: dict[str, Any] = Field({}, description="A person's values, by column. `result` stays the handler's.")
 
 
 class ItemPage(BaseModel):

@@ -10,6 +10,7 @@ from typing import IO
 
 from fanout_core.model.encoding import DATA_LIMIT, MAX_ITEMS, check_key, encode
 from fanout_core.model.errors import InvalidInput
+from fanout_core.model.frames import EncodedItem, keyed
 from fanout_core.model.values import Item
 from fanout_core.store import arrays
 from fanout_core.store.tasks import ItemBatch
@@ -51,6 +52,7 @@ def batches(items: Iterable[object], *, numbered: bool = True) -> Generator[Item
 
     An item with no key gets its position if they are `numbered`, and otherwise is left without.
     """
+    items = keyed(items)
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise InvalidInput(f"items must be a list or a generator of items, not {type(items).__name__}", "items")
     start, size = 0, 0
@@ -69,7 +71,10 @@ def batches(items: Iterable[object], *, numbered: bool = True) -> Generator[Item
                     origin = getattr(item, "origin", None)  # An item from a file knows its line.
                     key = key if item.key is None else check_key(item.key)
                     item = item.data
-                text = encode(item, DATA_LIMIT, "its data")
+                if type(item) is EncodedItem:
+                    key, text = item.key or key, item.data
+                else:
+                    text = encode(item, DATA_LIMIT, "its data")
             except InvalidInput as error:
                 raise InvalidInput(
                     f"{origin or f'item {position if key is None else key!r}'}: {error}", "items"

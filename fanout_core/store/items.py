@@ -1,14 +1,11 @@
 """Reading a task's items."""
 
 from fanout_core.model import money
-from fanout_core.model.encoding import DATA_LIMIT
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import ItemRecord
 from fanout_core.store.database import BY_INDEX, Executor, Row
 
-_PAGE_BYTES = 4 * 1024 * 1024  # A page ends with the item that passes this, so large results keep memory flat.
-# Measuring the text would fetch it, also for the rows past the page. What is compressed counts as the most it can be.
-_DATA_BYTES = f"CASE WHEN pg_column_compression(data) IS NULL THEN pg_column_size(data) ELSE {DATA_LIMIT} END"
+_PAGE_BYTES = 4 * 1024 * 1024  # A page ends with the item that passes this, so large values keep memory flat.
 
 _RUNNING = "ARRAY(SELECT position FROM fanout.queue WHERE owner IS NOT NULL AND task_id = %(task)s)"
 # What a record has beyond its item's row. They cost a task that uses neither nothing.
@@ -27,14 +24,18 @@ _FILTERS = {
 }
 
 
-def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, limit: int) -> list[ItemRecord]:
+def page(
+    db: Executor, task_id: int, *, state: ItemState | None, after: int, limit: int, with_data: bool = True
+) -> list[ItemRecord]:
     """Up to `limit` items past position `after`, in order. Only an empty page means that there are no more."""
+    data, data_bytes = ("data", "fanout.data_size(data_bytes, data)") if with_data else ("NULL", "0")
     rows = db.rows(
-        f"""{BY_INDEX} SELECT key, data, CASE WHEN running THEN 'processing' ELSE state END, result, error,
-                CASE WHEN running THEN retries + 1 ELSE attempts END, position, previous_result, {EXTRA_COLUMNS}
+        f"""{BY_INDEX} SELECT key, {data}, CASE WHEN running THEN 'processing' ELSE state END, result, error,
+                CASE WHEN running THEN retries + 1 ELSE attempts END, position, previous_result, correction,
+                {EXTRA_COLUMNS}
             FROM (
                 SELECT *, state = 'pending' AND position = ANY ({_RUNNING}) AS running,
-                    sum(result_bytes + {_DATA_BYTES})
+                    sum(result_bytes + {data_bytes})
                         OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                 FROM (
                     SELECT * FROM fanout.item
@@ -50,8 +51,8 @@ def page(db: Executor, task_id: int, *, state: ItemState | None, after: int, lim
 
 
 def to_record(task_id: int, row: Row) -> ItemRecord:
-    """Read an item's key, data, state, result, error, attempts, position and previous result, and EXTRA_COLUMNS."""
-    key, data, state, result, error, attempts, position, previous_result, spent, on_item_error = row
+    """Read an item's columns, as `page` selects them."""
+    key, data, state, result, error, attempts, position, previous_result, correction, spent, on_item_error = row
     return ItemRecord(
         key,
         data,
@@ -64,4 +65,5 @@ def to_record(task_id: int, row: Row) -> ItemRecord:
         money.loads(spent),
         on_item_error,
         previous_result,
+        correction or {},
     )

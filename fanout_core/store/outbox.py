@@ -33,15 +33,16 @@ def due(db: Database, task_id: int) -> list[Entry]:
     """The next outcomes to hand over, in order."""
     rows = db.rows(
         f"""SELECT id, failures, key, data, state, result, error, attempts, position,
-                CASE WHEN state <> 'succeeded' THEN previous_result END, {items.EXTRA_COLUMNS}
+                CASE WHEN state <> 'succeeded' THEN previous_result END, correction, {items.EXTRA_COLUMNS}
             FROM (
-                SELECT o.*, i.key, i.data, i.previous_result, n,
-                    sum(i.result_bytes) OVER (ORDER BY n) - i.result_bytes AS bytes_before
+                SELECT o.*, i.key, i.data, i.previous_result, i.correction, n,
+                    sum(i.result_bytes + fanout.data_size(i.data_bytes, i.data))
+                        OVER (ORDER BY n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                 FROM fanout.outbox_rows(%(task)s, {_PAGE}) WITH ORDINALITY r(id, due_at, n),
                     LATERAL (SELECT * FROM fanout.outbox WHERE task_id = %(task)s AND id = r.id LIMIT 1) o,
                     LATERAL (SELECT * FROM fanout.item WHERE task_id = %(task)s AND position = o.position LIMIT 1) i
                 WHERE r.due_at <= clock_timestamp()
-            ) sized WHERE bytes_before < {_PAGE_BYTES} ORDER BY n""",
+            ) sized WHERE coalesce(bytes_before, 0) < {_PAGE_BYTES} ORDER BY n""",
         {"task": task_id},
     )
     return [Entry(row[0], row[1], items.to_record(task_id, row[2:])) for row in rows]

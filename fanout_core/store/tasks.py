@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from fanout_core.model import money
 from fanout_core.model.encoding import check_key
 from fanout_core.model.errors import InvalidInput, NotFound
+from fanout_core.model.frames import ColumnTypes
 from fanout_core.model.parsing import check_group, check_name
 from fanout_core.model.states import TaskState
 from fanout_core.model.values import AMOUNT_FIELDS, TaskStatus
@@ -27,6 +28,7 @@ _COMPUTED = {
     "budget": "t.budget::text",
     "parent": "t.parent_id::text",
     "parent_item": "CASE WHEN t.parent_id IS NOT NULL THEN fanout.parent_item(t) END",
+    "rerun_of": "t.rerun_of::text",
     "has_subtasks": "t.maps",
     "total": "CASE WHEN t.frozen OR t.closed_at IS NOT NULL THEN t.total END",
 }
@@ -41,6 +43,10 @@ SUBMISSION = f"""fanout.submit_task(
         CAST(CAST(%(max_failed_percent)s AS float8) AS numeric), %(has_finish)s, %(total)s,
         {ITEM_ARRAYS}, %(options)s)"""
 _CREATE = f"SELECT task_id, first_params FROM {SUBMISSION}"
+_NOTE_TYPES = "UPDATE fanout.task SET column_types = %(types)s WHERE id = %(task)s RETURNING id"
+_NOTE_SOURCE = """UPDATE fanout.task SET
+        rerun_of = %(source)s, column_types = (SELECT column_types FROM fanout.task WHERE id = %(source)s)
+    WHERE id = %(task)s RETURNING id"""
 
 
 class ItemBatch(NamedTuple):
@@ -99,13 +105,14 @@ def create(
     first: ItemBatch,
     rest: Iterable[ItemBatch] | None,
     upload: str | None = None,
+    types: ColumnTypes | None = None,
 ) -> tuple[int, str | None]:
     """Store a task with its items, its manager's message and its use of an upload, all or nothing.
 
     Returns its id and None or, if its key is taken, the first task's id and params.
     """
     values = vars(task) | first._asdict()
-    if rest is None and upload is None:
+    if rest is None and upload is None and types is None:
         [(task_id, first_params)] = db.write(_CREATE, values)
         return task_id, first_params
     with db.transaction() as session:
@@ -115,6 +122,8 @@ def create(
                 insert_items(session, task_id, batch)
             if upload is not None:
                 uploads.take(session, task_id, upload)
+            if types is not None:
+                session.rows(_NOTE_TYPES, {"task": task_id, "types": json.dumps(types)})
     return task_id, first_params
 
 
@@ -131,8 +140,10 @@ def create_copy(db: Database | CallerTransaction, task: NewTask, source: int) ->
             [(copied,)] = session.rows("SELECT fanout.copy_items(%(task)s, %(source)s, %(start)s, %(end)s)", span)
             if copied != span["end"] - start:
                 raise NotFound(f"task {source} was deleted while its items were being copied")
-        for upload in shared if first_params is None else ():
-            uploads.use(session, task_id, upload.id)
+        if first_params is None:
+            session.rows(_NOTE_SOURCE, {"task": task_id, "source": source})
+            for upload in shared:
+                uploads.use(session, task_id, upload.id)
     return task_id, first_params
 
 
@@ -153,6 +164,12 @@ def to_status(row: Row) -> TaskStatus:
 def status(db: Executor, task_id: int) -> TaskStatus | None:
     rows = db.rows(f"SELECT {STATUS_COLUMNS} FROM fanout.task t WHERE id = %(id)s", {"id": task_id})
     return to_status(rows[0]) if rows else None
+
+
+def column_types(db: Executor, task_id: int) -> ColumnTypes:
+    """The types of the frame that a task was submitted with, if any."""
+    rows = db.rows("SELECT column_types FROM fanout.task WHERE id = %(id)s", {"id": task_id})
+    return (rows and rows[0][0]) or {}
 
 
 def done(db: Executor, task_ids: Iterable[int]) -> dict[str, TaskStatus]:

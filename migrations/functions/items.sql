@@ -1,5 +1,9 @@
 -- Reads for the HTTP API and `fanout status`. Each does a bounded amount of work, however large the task is.
 
+-- The bytes of an item's data. Measuring fetches it, so that is left for items that an earlier revision stored.
+CREATE OR REPLACE FUNCTION fanout.data_size(data_bytes integer, data json) RETURNS integer
+LANGUAGE sql IMMUTABLE AS $$ SELECT coalesce(data_bytes, octet_length(data::text)) $$;
+
 -- The positions of a task's items that are claimed.
 CREATE OR REPLACE FUNCTION fanout.running_positions(p_task bigint) RETURNS integer[]
 LANGUAGE plpgsql STABLE AS $$
@@ -58,7 +62,7 @@ BEGIN
     IF p_pattern IS NOT NULL THEN
         SELECT max(position) INTO upto FROM (
             SELECT position, sum(bytes) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
-            FROM fanout.item, LATERAL (SELECT result_bytes + pg_column_size(data) + coalesce(octet_length(error), 0)) b(bytes)
+            FROM fanout.item, LATERAL (SELECT result_bytes + fanout.data_size(data_bytes, data) + coalesce(octet_length(error), 0)) b(bytes)
             WHERE task_id = p_task AND position BETWEEN first AND upto
         ) sized WHERE bytes_before < searched_bytes;
     END IF;
@@ -92,22 +96,23 @@ LANGUAGE sql STABLE AS $$
             IS DISTINCT FROM fanout.error_pattern(p_group) THEN false
         ELSE p_pattern IS NULL
             OR concat_ws(E'\n', i.key, i.error) ~* p_pattern
-            OR concat_ws(E'\n', i.data, i.result) ~* p_json_pattern END
+            OR concat_ws(E'\n', i.data, i.result, i.correction) ~* p_json_pattern END
 $$;
 
 -- The items at some positions, in order. They end with the one that passes 4 MiB.
 CREATE OR REPLACE FUNCTION fanout.items_at(p_task bigint, p_positions integer[])
-RETURNS TABLE (key text, data json, state text, result json, error text, attempts integer, "position" integer, previous_result json)
+RETURNS TABLE (
+    key text, data json, state text, result json, error text, attempts integer, "position" integer, previous_result json, correction json)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     running integer[] := fanout.running_positions(p_task);
 BEGIN
     RETURN QUERY
     SELECT s.key, s.data, CASE WHEN s.claimed THEN 'processing' ELSE s.state END, s.result, s.error,
-        CASE WHEN s.claimed THEN s.retries + 1 ELSE s.attempts END, s.position, s.previous_result
+        CASE WHEN s.claimed THEN s.retries + 1 ELSE s.attempts END, s.position, s.previous_result, s.correction
     FROM (
         SELECT i.*, i.state = 'pending' AND i.position = ANY (running) AS claimed,
-            sum(i.result_bytes + octet_length(i.data::text))
+            sum(i.result_bytes + fanout.data_size(i.data_bytes, i.data))
                 OVER (ORDER BY i.position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
         FROM unnest(p_positions) p, LATERAL (
             SELECT * FROM fanout.item one WHERE one.task_id = p_task AND one.position = p LIMIT 1) i

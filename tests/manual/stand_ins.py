@@ -1,5 +1,6 @@
 """What the samples use without defining it. `ask` is the one that docs/README.md describes."""
 
+import re
 from types import SimpleNamespace
 
 FILES = {
@@ -24,6 +25,8 @@ list_customers = ["acme"].copy
 
 
 def ask(prompt, text):
+    if prompt.startswith("How many patients"):
+        return SimpleNamespace(text=re.findall(r"\d+", text)[-1 if "took part" in prompt else 0], tokens=10, price=0.01)
     return SimpleNamespace(text=f"{len(str(text).split())} words", tokens=10, price=0.01)
 
 

@@ -21,7 +21,10 @@ def test_the_reference_pages_name_everything():
     commands = [line.removeprefix("command ").partition(" = ")[0] for line in surface.commands()]
     flags = [line.split()[-1] for line in commands if " --" in line]
     assert (
-        missing("commands.md", [line for line in commands if not re.search(r" (--.*|job|task_id|name|keys?)$", line)])
+        missing(
+            "commands.md",
+            [line for line in commands if not re.search(r" (--.*|job|task_id|name|keys?|other|values)$", line)],
+        )
         == []
     )
     assert missing("commands.md", flags) == []

@@ -108,7 +108,8 @@ def test_the_read_only_token_and_its_cookie_read_everything_and_change_nothing(u
             assert api.get("/session", headers=headers).json()["read_only"] is True
             for method, path in routes:
                 status = api.request(method, re.sub("{.*?}", "1", path), headers=headers).status_code
-                assert status in ((200, 404, 422) if method == "get" else (403,)), (method, path)
+                reads = method == "get" or path == "/tasks/{id}/compare"
+                assert status in ((200, 404, 422) if reads else (403,)), (method, path)
         assert api.post("/session", json={"token": TOKEN}).json()["read_only"] is False
         assert api.post("/tasks", json=NEW_TASK).status_code == 202
 
