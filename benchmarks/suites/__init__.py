@@ -33,6 +33,7 @@ from benchmarks.suites import (
     pace,
     queues,
     rate,
+    reading,
     sleepers,
     subscribers,
     subtasks,
@@ -85,4 +86,5 @@ SUITES = {
     "many-parents": Suite(many_parents.run, repeats=1),
     "sleepers": Suite(sleepers.run, repeats=1),
     "batches": Suite(batches.run, repeats=1),
+    "reading": Suite(reading.run, repeats=1),
 }

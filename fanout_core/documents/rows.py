@@ -104,7 +104,7 @@ def _lay_over(rows: list[Row], run: list[Row], prose: set[Cell]) -> int:
     if homes.count(None) > 0.4 * len(run) or (len(run) > _MOST_ROWS_OF_WORDS and 2 * numbers < len(run)):
         return 0
     pairs = [(line, home) for line, home in zip(run, homes, strict=True) if home]
-    if sum(len(line) > 1 and len(home) > 1 and line[0].left > home[-1].right for line, home in pairs) > 0.4 * len(run):
+    if sum(len(line) > 1 and len(home) > 1 and line[0].left > home[-1].right for line, home in pairs) > 0.25 * len(run):
         return 0  # It is a table of its own, beside another.
     previous = None
     for line, home in zip(run, homes, strict=True):
