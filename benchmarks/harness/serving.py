@@ -24,10 +24,11 @@ ANSWER_SECONDS = 900
 # Of the first `settled` items, one in 50 has failed, with one of three errors. The others wait in the queue.
 FILL = """
     SELECT fanout.submit_task('ticker', 'bench', NULL, 0, '{}', false, NULL, NULL, false, %(total)s, '{}', '{}', '{}');
-    INSERT INTO fanout.item (task_id, position, key, data, state, attempts, result, result_bytes, error)
+    INSERT INTO fanout.item (task_id, position, key, data, state, attempts, result, result_bytes, error, data_bytes)
     SELECT 1, n, key, json_build_object('path', '/papers/' || key), state, (state <> 'pending')::integer,
         result, coalesce(octet_length(result::text), 0),
-        CASE WHEN state = 'failed' THEN (ARRAY['cannot open /papers/' || key, 'HTTP 404', 'timed out'])[n %% 3 + 1] END
+        CASE WHEN state = 'failed' THEN (ARRAY['cannot open /papers/' || key, 'HTTP 404', 'timed out'])[n %% 3 + 1] END,
+        length(key) + 21
     FROM generate_series(0, %(total)s - 1) n,
         format('doc-%%s.pdf', n) key,
         lower(CASE WHEN n >= %(settled)s THEN 'pending' WHEN n %% 50 = 49 THEN 'failed' ELSE 'succeeded' END) state,

@@ -167,11 +167,11 @@ def _values(column: Any) -> list[Any]:
 
 
 def _cells(name: str, values: list[Any], start: int) -> list[str]:
-    kinds = set(map(type, values)) - {type(None)}
-    as_json = _AS_JSON.get(kinds.pop()) if len(kinds) == 1 else None
-    if as_json is not None:
-        cells = ["null" if value is None else as_json(value) for value in values]
-        if as_json is not repr or {"nan", "inf", "-inf"}.isdisjoint(cells):
+    kinds = set(map(type, values))
+    filled = kinds - {type(None)}
+    if len(filled) == 1 and (as_json := _AS_JSON.get(*filled)):
+        cells = list(map(as_json, values)) if kinds == filled else ["null" if v is None else as_json(v) for v in values]
+        if float not in filled or {"nan", "inf", "-inf"}.isdisjoint(cells):
             return cells
     return [_cell(value, name, row) for row, value in enumerate(values, start)]
 

@@ -40,11 +40,14 @@ def list_items(
     key: Annotated[str | None, Query(description="Only the item with this key. It may read all the keys.")] = None,
     cursor: Annotated[str | None, Query(pattern="^[0-9]{1,9}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    brief: Annotated[bool, Query(description="Give `data` as the first 1,000 characters of its JSON.")] = False,
 ) -> Json:
     """Items in submission order. Each request does bounded work, so a page may be short or empty and not the last."""
     wanted = browsing.ItemFilter(state, error, q or None, key and check_key(key))
     after = int(cursor) if cursor else -1
-    records, resume = browsing.item_page(shared.app.backend.db, int(task.id), wanted, after=after, limit=limit)
+    records, resume = browsing.item_page(
+        shared.app.backend.db, int(task.id), wanted, after=after, limit=limit, brief=brief
+    )
     items = [record.as_dict() | {"position": record.position} for record in records]
     return Json({"items": items, "next_cursor": None if resume is None else str(resume)})
 

@@ -42,7 +42,7 @@ def task_page(db: Executor, wanted: tasks.TaskFilter, *, before: int | None, lim
 
 
 def item_page(
-    db: Database, task_id: int, wanted: ItemFilter, *, after: int, limit: int
+    db: Database, task_id: int, wanted: ItemFilter, *, after: int, limit: int, brief: bool = False
 ) -> tuple[list[ItemRecord], int | None]:
     """Up to `limit` matching items past position `after`, and the position to carry on after, or None at the end."""
     values = {
@@ -55,7 +55,9 @@ def item_page(
     if wanted.key is not None:
         at = editing.positions(db, task_id, [wanted.key]).get(wanted.key, -1)
         records, _ = (
-            item_page(db, task_id, replace(wanted, key=None), after=at - 1, limit=1) if at > after else ([], None)
+            item_page(db, task_id, replace(wanted, key=None), after=at - 1, limit=1, brief=brief)
+            if at > after
+            else ([], None)
         )
         return [record for record in records if record.position == at], None
     stop_at = time.monotonic() + _SCAN_SECONDS
@@ -70,8 +72,8 @@ def item_page(
         )
         positions += found
     rows = db.rows(
-        f"SELECT *, {items.EXTRA_COLUMNS} FROM fanout.items_at(%(task)s, %(positions)s::integer[])",
-        {"task": task_id, "positions": positions[:limit]},
+        f"SELECT *, {items.EXTRA_COLUMNS} FROM fanout.items_at(%(task)s, %(positions)s::integer[], %(brief)s)",
+        {"task": task_id, "positions": positions[:limit], "brief": brief},
     )
     records = [items.to_record(task_id, row) for row in rows]
     resume = records[-1].position if 0 < len(records) < len(positions) else upto

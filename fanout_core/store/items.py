@@ -50,6 +50,16 @@ def page(
     return [to_record(task_id, row) for row in rows]
 
 
+def data_at(db: Executor, task_id: int, position: int | None, version: int) -> Row | None:
+    """An item's data, as a row of one value, unless that version of it is gone."""
+    rows = db.rows(
+        f"""{BY_INDEX} SELECT data FROM fanout.item
+            WHERE task_id = %(task)s AND position = %(position)s AND version = %(version)s""",
+        {"task": task_id, "position": position, "version": version},
+    )
+    return rows[0] if rows else None
+
+
 def to_record(task_id: int, row: Row) -> ItemRecord:
     """Read an item's columns, as `page` selects them."""
     key, data, state, result, error, attempts, position, previous_result, correction, spent, on_item_error = row

@@ -135,11 +135,13 @@ def create_copy(db: Database | CallerTransaction, task: NewTask, source: int) ->
         if status(session, source) is None:
             raise NotFound(f"task {source} was deleted while its items were being copied")
         [(task_id, first_params)] = session.rows(_CREATE, vars(task) | {"keys": "{}", "data": "{}"})
-        for start in range(0, total if first_params is None else 0, _COPY_BATCH):
+        start = 0
+        while first_params is None and start < total:
             span = {"task": task_id, "source": source, "start": start, "end": min(start + _COPY_BATCH, total)}
             [(copied,)] = session.rows("SELECT fanout.copy_items(%(task)s, %(source)s, %(start)s, %(end)s)", span)
-            if copied != span["end"] - start:
+            if not copied:
                 raise NotFound(f"task {source} was deleted while its items were being copied")
+            start += copied
         if first_params is None:
             session.rows(_NOTE_SOURCE, {"task": task_id, "source": source})
             for upload in shared:

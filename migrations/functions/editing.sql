@@ -162,15 +162,21 @@ BEGIN
     END IF;
 END $$;
 
--- Give a new task another's items from position p_from up to p_upto, with no outcomes. Returns how many there were.
+-- Give a new task another's items from position p_from up to p_upto, with no outcomes. They end early with the one
+-- that passes 64 MiB. Returns how many there were, or 0 if some are gone.
 CREATE OR REPLACE FUNCTION fanout.copy_items(p_task bigint, p_source bigint, p_from integer, p_upto integer) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     copied integer;
 BEGIN
-    INSERT INTO fanout.item (task_id, position, key, data)
-    SELECT p_task, position, key, data FROM fanout.item WHERE task_id = p_source AND position >= p_from AND position < p_upto
-    ORDER BY position;
-    GET DIAGNOSTICS copied = ROW_COUNT;
+    WITH made AS (
+        INSERT INTO fanout.item (task_id, position, key, data, data_bytes)
+        SELECT p_task, position, key, data, data_bytes FROM (
+            SELECT position, key, data, data_bytes,
+                sum(data_bytes) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) - coalesce(data_bytes, 0) AS bytes_before
+            FROM fanout.item WHERE task_id = p_source AND position >= p_from AND position < p_upto) sized
+        WHERE coalesce(bytes_before, 0) < 64 * 1024 * 1024 ORDER BY position
+        RETURNING position)
+    SELECT CASE WHEN max(position) = p_from + count(*) - 1 THEN count(*) ELSE 0 END INTO copied FROM made;
     RETURN copied;
 END $$;

@@ -100,7 +100,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The items at some positions, in order. They end with the one that passes 4 MiB.
-CREATE OR REPLACE FUNCTION fanout.items_at(p_task bigint, p_positions integer[])
+-- With p_brief, `data` is the start of its JSON, as a string. It is still read whole, so it counts a little.
+CREATE OR REPLACE FUNCTION fanout.items_at(p_task bigint, p_positions integer[], p_brief boolean)
 RETURNS TABLE (
     key text, data json, state text, result json, error text, attempts integer, "position" integer, previous_result json, correction json)
 LANGUAGE plpgsql STABLE AS $$
@@ -108,11 +109,12 @@ DECLARE
     running integer[] := fanout.running_positions(p_task);
 BEGIN
     RETURN QUERY
-    SELECT s.key, s.data, CASE WHEN s.claimed THEN 'processing' ELSE s.state END, s.result, s.error,
+    SELECT s.key, CASE WHEN p_brief THEN to_json(left(s.data::text, 1000)) ELSE s.data END,
+        CASE WHEN s.claimed THEN 'processing' ELSE s.state END, s.result, s.error,
         CASE WHEN s.claimed THEN s.retries + 1 ELSE s.attempts END, s.position, s.previous_result, s.correction
     FROM (
         SELECT i.*, i.state = 'pending' AND i.position = ANY (running) AS claimed,
-            sum(i.result_bytes + fanout.data_size(i.data_bytes, i.data))
+            sum(i.result_bytes + fanout.data_size(i.data_bytes, i.data) / CASE WHEN p_brief THEN 8 ELSE 1 END)
                 OVER (ORDER BY i.position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
         FROM unnest(p_positions) p, LATERAL (
             SELECT * FROM fanout.item one WHERE one.task_id = p_task AND one.position = p LIMIT 1) i

@@ -18,7 +18,8 @@ export function toRow(item) {
   const on_item_error = item.on_item_error && `on_item: ${shorten(item.on_item_error, PREVIEW)}`;
   const note = typeof item.result?.note === "string" && shorten(item.result.note, PREVIEW);
   const answers = answersOf(item.result);
-  return { ...item, data: brief(item.data), result: brief(item.result), error, on_item_error, answers, note };
+  const data = item.data === "null" ? null : shorten(item.data, PREVIEW); // The start of its JSON.
+  return { ...item, data, result: brief(item.result), error, on_item_error, answers, note };
 }
 
 /** `selected` is the set of keys that are ticked, and `changed` is called when it has changed. */

@@ -136,7 +136,7 @@ export function itemsPanel(life, task, steered) {
 async function readPage(id, { q, state, error }, cursor, signal, scanned) {
   const filter = { error, state: state === TO_CHECK ? "succeeded" : state };
   const read = async (query) => {
-    const { items, next_cursor } = await get(`tasks/${id}/items`, { ...filter, ...query }, signal);
+    const { items, next_cursor } = await get(`tasks/${id}/items`, { ...filter, ...query, brief: true }, signal);
     return [items.map(toRow).filter((row) => state !== TO_CHECK || needsChecking(row.answers)), next_cursor];
   };
   const [exact] = q && !cursor ? await read({ key: q }) : [[]];
