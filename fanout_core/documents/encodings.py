@@ -5,11 +5,10 @@ import re
 
 import webencodings
 
+from fanout_core.files.decoding import guess_encoding
 from fanout_core.model.errors import PermanentError
 
 _ADVICE = "save it as UTF-8, or give its encoding, such as windows-1252"
-# Below this, chardet has too few accented letters to go by, and would turn £5 into Ł5.
-_CONFIDENT = 0.05
 
 
 def declared_encoding(content: bytes) -> str | None:
@@ -26,8 +25,8 @@ def decoded(content: bytes, encoding: str | None, whole: bool) -> tuple[str, str
     try:
         try:
             text = webencodings.IncrementalDecoder(encoding or "utf-8", errors="strict").decode(content, final=whole)
-        except UnicodeDecodeError as error:
-            if encoding or not (guess := _guess(content, error.start)):
+        except UnicodeDecodeError:
+            if encoding or not (guess := _guess(content)):
                 raise
             text = codecs.getincrementaldecoder(guess)().decode(content, final=whole)
     except LookupError:
@@ -42,9 +41,6 @@ def decoded(content: bytes, encoding: str | None, whole: bool) -> tuple[str, str
     return text.replace("\r\n", "\n").replace("\r", "\n"), guess
 
 
-def _guess(content: bytes, fault: int) -> str | None:
-    import chardet
-
-    start = max(0, fault - 10_000) // 2 * 2
-    found = chardet.detect(content[start:], encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
-    return found["encoding"] and (found["encoding"].lower() if found["confidence"] >= _CONFIDENT else "windows-1252")
+def _guess(content: bytes) -> str | None:
+    guess, sure = guess_encoding(content)
+    return guess and (guess if sure else "windows-1252")

@@ -2,79 +2,96 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, dropwhile
 
+from fanout_core.files.selection import Selection
 from fanout_core.files.table import read_table
-from fanout_core.files.text import ROW_LIMIT, TOO_LARGE, BadRow, Line, Row, whole_lines
+from fanout_core.files.text import ROW_LIMIT, TOO_LARGE, BadRow, Line, Row, sampled, whole_lines
 
 SEPARATORS = ",;\t|"
-# Enough lines to tell a separator from punctuation, and few enough to hold when each is as long as ROW_LIMIT.
-SAMPLE_LINES = 20
+SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
+# The header of Web of Science's tab-delimited export, in which a quote is always just a quote.
+WEB_OF_SCIENCE = re.compile(r"PT(\t[A-Z][A-Z0-9]){3,}\s")
 
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
+
+def _reader(lines: Iterator[str], separator: str, *, strict: bool = False, quotes: bool = True) -> Iterator[list[str]]:
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), ROW_LIMIT))
+    return csv.reader(
+        lines, delimiter=separator, skipinitialspace=True, strict=strict, quotechar='"' if quotes else None
+    )
 
 
-def _widths(sample: list[Line], separator: str) -> list[int]:
-    widths: list[int] = []
+def split(sample: list[Line], separator: str) -> list[list[str]]:
+    """The cells of the sample's rows that have any."""
+    rows: list[list[str]] = []
     with suppress(csv.Error):  # The full reading reports it, with its line.
-        for cells in csv.reader((line for _, line in sample), delimiter=separator, skipinitialspace=True):
+        for cells in _reader((line for _, line in sample), separator):
             if "".join(cells).strip():
-                widths.append(len(cells))
-    return widths
+                rows.append([cell.strip() for cell in cells])
+    return rows
 
 
-def looks_like_table(sample: list[Line], separators: str) -> bool:
-    """Whether one of `separators` splits every row of the sample alike."""
-    splits = (_widths(sample, separator) for separator in separators)
-    return any(len(widths) > 1 and min(widths) == max(widths) > 1 for widths in splits)
+def _fit(sample: list[Line], separator: str) -> tuple[int, int, bool, int]:
+    """How many rows the separator splits, how many alike, whether the first is among those, and their width."""
+    widths = [len(cells) for cells in split(sample, separator)]
+    for width, count in Counter(width for width in widths if width > 1).most_common(1):
+        if widths[0] > 1 or (count > 1 and 2 * count >= len(widths)):
+            return len(widths) - widths.count(1), count, width == widths[0], width
+    return 0, 0, False, 1
 
 
 def _choose_separator(sample: list[Line], tabs: bool) -> str:
-    if tabs and (not looks_like_table(sample, SEPARATORS) or "\t" in sample[0][1]):
+    fits = {separator: _fit(sample, separator) for separator in SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    if tabs and (fits["\t"][0] or fits[best][1] < max(2, len(split(sample, best)))):
         return "\t"
-    splits = {separator: _widths(sample, separator) or [1] for separator in SEPARATORS}
-    if in_header := {separator: widths for separator, widths in splits.items() if widths[0] > 1}:
-        return max(in_header, key=lambda one: (in_header[one].count(in_header[one][0]), in_header[one][0]))
-    # One column, or a title above a table. Splitting the table gets the title reported rather than taken for a name.
-    return next((one for one in SEPARATORS if looks_like_table(sample[1:], one)), ",")
+    return best
 
 
-def _cells(lines: Iterator[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
-    start, size = 0, 0
+def _cells(lines: Iterator[Line], separator: str, quotes: bool = True) -> Iterator[tuple[int, list[str]]]:
+    start, size, last = 0, 0, ""
 
     def feed() -> Iterator[str]:
-        nonlocal start, size
-        for number, line in lines:
-            start, size = start if size else number, size + len(line)
+        nonlocal start, size, last
+        for number, last in lines:
+            start, size = start if size else number, size + len(last)
             if size > ROW_LIMIT:
-                raise BadRow(start, TOO_LARGE)
-            yield line
+                raise BadRow(start, f"{TOO_LARGE}; or a quote is never closed")
+            yield last
 
-    try:
-        for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
-            yield start, cells
-            size = 0
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise BadRow(start, f"{TOO_LARGE}; or a quote is never closed") from None
-        if "end of data" in str(error):
-            raise BadRow(start, "a quote is never closed") from None
-        raise BadRow(start, 'text follows a closing quote; quote the whole cell, and write "" inside it') from None
+    reader = _reader(feed(), separator, strict=True, quotes=quotes)
+    while True:
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            if "end of data" in str(error):
+                raise BadRow(start, "a quote is never closed") from None
+            if separator != "\t" or size > len(last):
+                cause = 'text follows a closing quote; quote the whole cell, and write "" inside it'
+                raise BadRow(start, cause) from None
+            cells = last.removesuffix("\n").split("\t")  # Most programs that write tabs quote nothing.
+        if cells is None:
+            return
+        yield start, cells
+        size = 0
 
 
-def read_csv(pieces: Iterator[Line], *, tabs: bool = False) -> Iterator[Row]:
+def read_csv(pieces: Iterator[Line], rows: Selection, *, tabs: bool = False) -> Iterator[Row]:
     """Yield an object for each row. With `tabs`, another separator is taken only if it plainly splits every row."""
     lines = whole_lines(pieces)
-    sample = list(islice(lines, SAMPLE_LINES))
-    if sample and (declared := _SEPARATOR_LINE.fullmatch(sample[0][1])):
-        separator, sample = declared[1], sample[1:]
-    else:
-        separator = _choose_separator(sample, tabs)
-    return read_table(_cells(chain(sample, lines), separator))
+    first = next(lines, (1, ""))
+    declared = SEPARATOR_LINE.fullmatch(first[1])
+    sample, lines = sampled(dropwhile(lambda line: line[0] not in rows, lines if declared else chain([first], lines)))
+    if WEB_OF_SCIENCE.match(first[1]):
+        return read_table(_cells(lines, "\t", quotes=False), rows)
+    separator = declared[1] if declared else _choose_separator([line for line in sample if line[0] in rows], tabs)
+    return read_table(_cells(lines, separator), rows)
 
 
-def read_cells(pieces: Iterator[Line]) -> Iterator[Row]:
+def read_cells(pieces: Iterator[Line], rows: Selection) -> Iterator[Row]:
     """Cells copied from a spreadsheet. Only tabs part them, and those at the end of a row are often trimmed away."""
-    return read_table(_cells(whole_lines(pieces), "\t"), ragged=True)
+    return read_table(_cells(whole_lines(pieces), "\t"), rows, ragged=True)

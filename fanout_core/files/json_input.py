@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 
 from fanout_core.files.text import ROW_LIMIT, TOO_LARGE, BadRow, Line, Row, quoted, read_lines
 
+AHEAD = 2**16
+
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -65,7 +67,7 @@ def read_json_lines(pieces: Iterable[Line]) -> Iterator[Row]:
 
 
 class _Window:
-    """The text from the reading position to at least ROW_LIMIT characters ahead, or to the end."""
+    """The text from the reading position to at least AHEAD characters on, or as far as a longer value needs."""
 
     def __init__(self, pieces: Iterator[Line]) -> None:
         self.pieces = pieces
@@ -76,14 +78,18 @@ class _Window:
     def advance(self, position: int) -> None:
         self.line += self.text.count("\n", self.position, position)
         self.position = position
-        ahead = len(self.text) - position
-        if self.ended or ahead >= ROW_LIMIT:
+        if len(self.text) - position < AHEAD:
+            self.widen(2 * AHEAD)  # Twice what is needed, so that each character is copied twice at most.
+
+    def widen(self, size: int) -> None:
+        if self.ended:
             return
-        parts = [self.text[position:]]
+        parts = [self.text[self.position :]]
+        ahead = len(parts[0])
         for _, piece in self.pieces:
             parts.append(piece)
             ahead += len(piece)
-            if ahead >= 2 * ROW_LIMIT:  # Twice what is needed, so that each character is copied twice at most.
+            if ahead >= size:
                 break
         else:
             self.ended = True
@@ -104,17 +110,22 @@ class _Window:
     def value(self) -> Row:
         self.peek()
         line = self.line
-        try:
-            value, end = _DECODER.raw_decode(self.text, self.position)
-        except json.JSONDecodeError as error:
-            cut_by_window = error.pos - self.position > ROW_LIMIT // 2 or error.msg.startswith("Unterminated")
-            if cut_by_window and not self.ended:
-                raise BadRow(line, TOO_LARGE) from None
-            raise BadRow(line + self.text.count("\n", self.position, error.pos), _explain(error)) from None
-        except (ValueError, RecursionError) as error:
-            raise BadRow(line, _explain(error)) from None
-        self.advance(end)
-        return line, value
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.position)
+            except json.JSONDecodeError as error:
+                ahead = len(self.text) - self.position
+                cut_by_window = error.pos - self.position > ahead // 2 or error.msg.startswith("Unterminated")
+                if self.ended or not cut_by_window:
+                    raise BadRow(line + self.text.count("\n", self.position, error.pos), _explain(error)) from None
+                if ahead > ROW_LIMIT:
+                    raise BadRow(line, TOO_LARGE) from None
+                self.widen(min(4 * ahead, ROW_LIMIT + 1))
+            except (ValueError, RecursionError) as error:
+                raise BadRow(line, _explain(error)) from None
+            else:
+                self.advance(end)
+                return line, value
 
 
 def read_json_array(pieces: Iterator[Line]) -> Iterator[Row]:

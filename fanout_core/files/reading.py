@@ -3,14 +3,17 @@
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from fanout_core.files.csv_input import SAMPLE_LINES, SEPARATORS, looks_like_table, read_cells, read_csv
+from fanout_core.files.csv_input import read_cells, read_csv
 from fanout_core.files.json_input import read_json_array, read_json_lines
+from fanout_core.files.recognising import format_of_text
+from fanout_core.files.references import is_reference, read_references
+from fanout_core.files.selection import Selection
 from fanout_core.files.text import BadRow, Line, Row, decode, quoted, read_lines
 from fanout_core.files.xlsx_input import read_xlsx
 from fanout_core.model.encoding import DATA_LIMIT, check_key, encode
@@ -18,7 +21,7 @@ from fanout_core.model.errors import InvalidInput
 from fanout_core.model.paths import home_expanded
 from fanout_core.model.values import Item
 
-INPUT_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "lines", "cells")
+INPUT_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "lines", "cells", "references")
 
 _ENDINGS = {
     ".csv": "csv",
@@ -29,9 +32,15 @@ _ENDINGS = {
     ".ndjson": "jsonl",
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
-}
+} | dict.fromkeys((".ris", ".nbib", ".bib", ".bibtex", ".enw", ".ciw"), "references")
 # Taken for plain lines, these would give nonsense or a misleading complaint about their encoding.
 _UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".gz", ".zip", ".pdf", ".docx", ".xml", ".yaml", ".yml"}
+_READERS: dict[str, Callable[[Iterator[Line]], Iterator[Row]]] = {
+    "json": read_json_array,
+    "jsonl": read_json_lines,
+    "references": read_references,
+    "lines": read_lines,
+}
 _ROWS_BETWEEN_CHECKS = 1000
 
 
@@ -49,11 +58,13 @@ def read_items(
     encoding: str | None = None,
     format: str | None = None,
     sheet: str | None = None,
+    rows: str | None = None,
     name: str | None = None,
     check: Callable[[], object] | None = None,
 ) -> Iterator[FileItem]:
     """Stream the items of a path, of standard input ("-"), or of a binary file called `name`, which is left open.
 
+    `rows`, such as "3,5-90", are the lines of a table to read, of which the first names the columns.
     A fault raises InvalidInput with the file's name and line, possibly after items have been yielded, and as late
     as the end: act on none until all are read. `check` is called now and then, and may raise to end the reading.
     """
@@ -67,13 +78,14 @@ def read_items(
             stream = _open(source, stack)
             ending = PurePath(name).suffix.lower()
             format = _named_format(format, ending)
+            selection = Selection.parse(rows)
             if format == "xlsx":
-                rows = read_xlsx(stream, sheet, check)
+                found = read_xlsx(stream, sheet, selection, check)
             elif sheet is not None:
                 raise InvalidInput("--sheet is for xlsx files only", "sheet")
             else:
-                rows = _read_text(stack.enter_context(closing(decode(stream, encoding or "utf-8"))), format, ending)
-            for count, (line, data) in enumerate(rows, 1):
+                found = _read_text(decode(stream, encoding), format, ending, selection)
+            for count, (line, data) in enumerate(found, 1):
                 if count % _ROWS_BETWEEN_CHECKS == 0:
                     check()
                 yield FileItem(_checked_key(line, data, key_column), data, origin=f"{shown}, line {line}")
@@ -97,39 +109,30 @@ def _named_format(format: str | None, ending: str) -> str | None:
             raise InvalidInput(f"unknown format {quoted(format)}; use one of {', '.join(INPUT_FORMATS)}", "format")
         return format.lower()
     if ending in _UNREAD:
-        raise InvalidInput(f"items cannot be read from a {ending} file; use CSV, TSV, JSON, JSON Lines, xlsx or lines")
+        raise InvalidInput(
+            f"items cannot be read from a {ending} file; save it as CSV, xlsx or JSON, or export references as RIS"
+        )
     return _ENDINGS.get(ending)
 
 
-def _read_text(pieces: Iterator[Line], format: str | None, ending: str) -> Iterator[Row]:
+def _read_text(pieces: Iterator[Line], format: str | None, ending: str, rows: Selection) -> Iterator[Row]:
     pieces = dropwhile(lambda piece: not piece[1].strip(), pieces)
-    sample = list(islice(pieces, 1 if format else SAMPLE_LINES))
-    if sample and format != "lines" and sample[0][1].startswith("```"):
-        raise BadRow(sample[0][0], "the file starts with a Markdown fence; delete the ``` lines")
-    pieces = chain(sample, pieces)
-    match format or _format_of_text(sample, ending):
-        case "csv":
-            return read_csv(pieces)
-        case "tsv":
-            return read_csv(pieces, tabs=True)
+    number, first = next(pieces, (1, ""))
+    pieces = chain([(number, first)], pieces)
+    if format != "lines" and first.startswith("```"):
+        raise BadRow(number, "the file starts with a Markdown fence; delete the ``` lines")
+    if format is None:
+        format, pieces = format_of_text(first, pieces, ending)
+    elif format in ("csv", "tsv", "cells") and is_reference(first):
+        format = "references"
+    match format:
+        case "csv" | "tsv":
+            return read_csv(pieces, rows, tabs=format == "tsv")
         case "cells":
-            return read_cells(pieces)
-        case "json":
-            return read_json_array(pieces)
-        case "jsonl":
-            return read_json_lines(pieces)
-        case _:
-            return read_lines(pieces)
-
-
-def _format_of_text(sample: list[Line], ending: str) -> str:
-    opening = sample[0][1].lstrip()[0] if sample and ending != ".txt" else ""
-    if opening in ("[", "{"):
-        return "json" if opening == "[" else "jsonl"
-    # Excel saves tab-separated text as .txt. Commas in such a file are punctuation.
-    if looks_like_table(sample, "\t" if ending == ".txt" else SEPARATORS):
-        raise BadRow(sample[0][0], "this may be a table; give --format csv, or --format lines for one item a line")
-    return "jsonl" if opening == '"' else "lines"
+            return read_cells(pieces, rows)
+    if rows.ranges:
+        raise InvalidInput("--rows is for tables only; if this is one, give --format csv", "rows")
+    return _READERS[format](pieces)
 
 
 def _checked_key(line: int, data: Any, column: str | None) -> str | None:

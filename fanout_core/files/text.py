@@ -1,20 +1,26 @@
 """Bytes to numbered lines, and the error that names one of them."""
 
+import codecs
 import io
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import IO, Any
 
+from fanout_core.files.decoding import guess_encoding
 from fanout_core.model.encoding import DATA_LIMIT
 from fanout_core.model.errors import InvalidInput
 
 # Characters held for one row. An item within DATA_LIMIT can be six times as long in escapes, and indented besides.
-ROW_LIMIT = 16 * DATA_LIMIT
+ROW_LIMIT = 8 * DATA_LIMIT + 2**19
 TOO_LARGE = f"the row is too large: an item's data may take {DATA_LIMIT // 1024} KiB"
 
 Line = tuple[int, str]
 Row = tuple[int, Any]
 
+_CHUNK = 2**17
+_SAMPLE_LINES, _SAMPLE_SIZE = 200, 2**20
+_GIVE_ENCODING = "save the file as UTF-8, or give --encoding"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -29,36 +35,92 @@ class BadRow(Exception):
         return BadRow, (self.line, str(self))
 
 
-def decode(stream: IO[bytes], encoding: str) -> Generator[Line, None, None]:
-    """Yield numbered lines, each with its "\\n". A line past ROW_LIMIT comes in pieces that share a number."""
-    try:
-        # Strict decoding would fail a whole buffer ahead, and so could not name the line.
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
-    except (LookupError, ValueError):
-        raise InvalidInput(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gb18030", "encoding") from None
-    cause = f"this is not {encoding} text; save the file as UTF-8, or give --encoding (such as cp1252, gb18030, utf-16)"
+def decode(stream: IO[bytes], encoding: str | None) -> Iterator[Line]:
+    """Yield numbered lines, each with its "\\n". A long line comes in pieces that share a number."""
+    cause = f"this is not {encoding or 'UTF-8'} text; {_GIVE_ENCODING} (such as cp1252, gb18030, utf-16)"
     number, at_start = 1, True
     try:
-        while piece := text.readline(ROW_LIMIT):
-            if _UNDECODED.search(piece):
-                raise BadRow(number, cause)
-            # Files joined by `cat` have a byte-order mark on later lines too.
-            yield number, piece.removeprefix("\ufeff") if at_start else piece
-            at_start = piece.endswith("\n")
-            number += at_start
+        for text in _decoded(stream, encoding):
+            for piece in io.StringIO(text):
+                if _UNDECODED.search(piece):
+                    raise BadRow(number, cause)
+                # Files joined by `cat` have a byte-order mark on later lines too.
+                yield number, piece.removeprefix("\ufeff") if at_start else piece
+                at_start = piece.endswith("\n")
+                number += at_start
     except UnicodeError:
         raise BadRow(number, cause) from None
-    finally:
-        if not stream.closed:
-            text.detach()  # The stream stays its owner's to close.
+
+
+def _decoded(stream: IO[bytes], encoding: str | None) -> Iterator[str]:
+    """Text in chunks. ASCII is the same in every code page, so the choice waits for the first byte that is not."""
+    decoder = _decoder(encoding or "ascii")
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    while chunk := stream.read(_CHUNK):
+        if not encoding and (not chunk.isascii() or b"\0" in chunk):
+            chunk += stream.read(_CHUNK)
+            decoder = _decoder(encoding := _encoding_of(chunk))
+        yield line_ends.decode(decoder.decode(chunk))
+    yield line_ends.decode(decoder.decode(b"", final=True), final=True)
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)  # It refuses codecs that are not for text, such as hex.
+    except (LookupError, ValueError):
+        raise InvalidInput(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gb18030", "encoding") from None
+    # Strict decoding would fail a whole chunk ahead, and so could not name the line.
+    return codecs.getincrementaldecoder(encoding)("surrogateescape")
+
+
+def _encoding_of(sample: bytes) -> str:
+    text = _decoder("utf-8").decode(sample)
+    unusual = [line for line in text.split("\n") if not line.isascii()]
+    faulty = [line for line in unusual if _UNDECODED.search(line)]
+    # A few stray bytes do not make UTF-8 a code page, which would garble all the rest.
+    if 2 * len(faulty) <= len(unusual) and text.count("\0") <= len(text) // 10:
+        return "utf-8"
+    guess, sure = guess_encoding(sample)
+    if guess is None:
+        raise InvalidInput(f"this is not text; if it is, {_GIVE_ENCODING}", "encoding")
+    if not sure:
+        # A few accents in English text never make it sure. They are safe if the commonest code page agrees.
+        for word in re.findall(rb"[^\s,;]+", sample):
+            if (ours := word.decode(guess, "replace")) != (western := word.decode("cp1252", "replace")):
+                raise InvalidInput(
+                    f"this is not UTF-8, and could say {quoted(ours)} or {quoted(western)}; "
+                    f"give --encoding: {guess} for the first, cp1252 for the second, or another, such as gb18030",
+                    "encoding",
+                )
+        return "cp1252"
+    return guess
 
 
 def whole_lines(pieces: Iterable[Line]) -> Iterator[Line]:
-    """Pass lines on, refusing one that is too long to be an item."""
+    """Join each line's pieces, refusing a line that is too long to be an item."""
+    parts: list[str] = []
+    number = size = 0
     for number, piece in pieces:
-        if len(piece) >= ROW_LIMIT - 1:
+        parts.append(piece)
+        if (size := size + len(piece)) > ROW_LIMIT:
             raise BadRow(number, TOO_LARGE)
-        yield number, piece
+        if piece.endswith("\n"):
+            yield number, "".join(parts)
+            parts, size = [], 0
+    if parts:
+        yield number, "".join(parts)
+
+
+def sampled(lines: Iterator[Line]) -> tuple[list[Line], Iterator[Line]]:
+    """Enough of the first lines to tell what a file is, and all the lines again."""
+    sample: list[Line] = []
+    size = 0
+    for line in lines:
+        sample.append(line)
+        size += len(line[1])
+        if len(sample) >= _SAMPLE_LINES or (size > _SAMPLE_SIZE and len(sample) > 3):
+            break
+    return sample, chain(sample, lines)
 
 
 def read_lines(pieces: Iterable[Line]) -> Iterator[Row]:

@@ -12,8 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from fanout_core.files import bounded
+from fanout_core.files import bounded, merged
 from fanout_core.files.extra import require_xlsx
+from fanout_core.files.selection import Selection
 from fanout_core.files.table import read_table
 from fanout_core.files.text import ROW_LIMIT, TOO_LARGE, BadRow, Row, quoted
 from fanout_core.model.errors import InvalidInput
@@ -31,7 +32,7 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F)_")
 _ZERO_PADDED = re.compile(r"00+")
 
 
-def read_xlsx(stream: IO[bytes], sheet: str | None, check: Callable[[], object]) -> Iterator[Row]:
+def read_xlsx(stream: IO[bytes], sheet: str | None, rows: Selection, check: Callable[[], object]) -> Iterator[Row]:
     """Yield an object for each row of the named sheet, or of the first that holds anything."""
     require_xlsx("openpyxl")
     with tempfile.NamedTemporaryFile(prefix="fanout-") as copy:
@@ -42,13 +43,15 @@ def read_xlsx(stream: IO[bytes], sheet: str | None, check: Callable[[], object])
         with _damage_named():
             _check_size(copy)
         # A small workbook can unpack into a cell or a row of any size, which openpyxl would hold whole.
-        yield from bounded.stream(_parse, copy.name, sheet, check=check)
+        yield from bounded.stream(_parse, copy.name, sheet, rows, check=check)
 
 
-def _parse(path: str, sheet: str | None) -> Iterator[Row]:
+def _parse(path: str, sheet: str | None, rows: Selection) -> Iterator[Row]:
     with Path(path).open("rb") as stream, ExitStack() as stack, _damage_named():
         chosen = _choose_sheet(_open(stream, stack, values=True), sheet)
-        yield from read_table(_rows(chosen, _Formulas(stream, stack, chosen.title)), ragged=True)
+        cells = merged.spread(_rows(chosen, _Formulas(stream, stack, chosen.title), rows), merged.ranges(chosen))
+        for line, row in read_table(cells, rows, ragged=True):
+            yield line, {name: merged.shown(cell) for name, cell in row.items()}
 
 
 @contextmanager
@@ -147,9 +150,14 @@ class _Formulas:
         return bool(self.row[cell.column - 1].data_type == "f")
 
 
-def _rows(sheet: Any, formulas: _Formulas) -> Iterator[tuple[int, list[Any]]]:
+def _rows(sheet: Any, formulas: _Formulas, wanted: Selection) -> Iterator[tuple[int, list[Any]]]:
     for number, cells in _numbered(sheet):
-        values = [_value(cell, formulas) for cell in cells]
+        try:
+            values = [_value(cell, formulas) for cell in cells]
+        except BadRow:
+            if number in wanted:
+                raise
+            values = []
         if sum(len(value) for value in values if isinstance(value, str)) > ROW_LIMIT:
             raise BadRow(number, TOO_LARGE)
         yield number, values

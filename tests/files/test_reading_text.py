@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanout_core.files import json_input, read_items
+from fanout_core.files.text import ROW_LIMIT
+from fanout_core.model.encoding import DATA_LIMIT
 from fanout_core.model.errors import InvalidInput
 
 CLEAN = 'id,title\n007,Café\n008,"Two, 中文"\n'
@@ -38,6 +40,15 @@ SAME_ROWS = {
     "empty columns": ("a.csv", ',id,title,\n,007,Café,\n,008,"Two, 中文"\n'),
     "tsv": ("a.tsv", "id\ttitle\n007\tCafé\n008\tTwo, 中文\n"),
     "commas in a tsv": ("a.tsv", CLEAN),
+    "a title": ("a.csv", "Report\n\nid;title\n007;Café\n008;Two, 中文\n"),
+    "a title with a comma": ("a.csv", "Report, May\n\nid;title\n007;Café\n008;Two, 中文\n"),
+    "a padded title": ("a.csv", "Report,\nMay 2024,\n" + CLEAN),
+    "comments": ("a.csv", "# made by hand\n" + CLEAN),
+    "notes below": ("a.csv", CLEAN + "\nSource: the register\nChecked twice\n"),
+    "joined files": ("a.csv", CLEAN.replace("008", "\ufeffid,title\n008")),
+    "double spacing": ("a.csv", CLEAN.replace("\n", "\r\r\n")),
+    "a table without an ending": ("a", CLEAN),
+    "unicode text": ("a.txt", "id\ttitle\r\n007\tCafé\r\n008\tTwo, 中文\r\n".encode("utf-16")),
     "json": ("a.json", "\ufeff" + json.dumps(ROWS, indent=2)),
     "jsonl": ("a.jsonl", "\ufeff" + json.dumps(ROWS[0]) + "\r\n \r\n\ufeff" + json.dumps(ROWS[1])),
     "json without an ending": ("a", json.dumps(ROWS, indent=2)),
@@ -53,6 +64,41 @@ def test_a_file_as_people_save_it_gives_the_same_rows(case):
 @pytest.mark.parametrize("encoding", ["utf-16", "gb18030", "utf-8-sig"])
 def test_another_encoding(encoding):
     assert data("a.csv", CLEAN.encode(encoding), encoding=encoding) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Café für 5 €"),
+        ("cp1252", "It’s “so” – São João"),
+        ("cp1252", "£5 for 5 µg at 37°C"),
+        ("gbk", "冬天的蜜蜂和夜里的飞蛾"),
+        ("big5", "冬天的蜜蜂和夜裡的飛蛾"),
+        ("cp932", "冬のミツバチと夜の蛾について"),
+        ("cp949", "겨울의 꿀벌과 밤의 나방"),
+        ("cp1251", "Пчёлы зимой и мотыльки ночью"),
+        ("utf-16", "Bees"),
+        ("utf-16-le", "Bees"),
+    ],
+)
+@pytest.mark.parametrize("before", [0, 3000])
+def test_an_encoding_is_found_however_late_it_shows(encoding, text, before):
+    content = "id,title\r\n" + f"1,{'plain ' * 20}\r\n" * before + f"2,{text}\r\n"
+    assert data("a.csv", content.encode(encoding))[before:] == [{"id": "2", "title": text}]
+
+
+@pytest.mark.parametrize(("encoding", "names"), [("cp1250", "Łódź Wałęsa Świątek Gdańsk"), ("cp1251", "Иван Москва")])
+def test_english_around_them_does_not_garble_names(encoding, names):
+    rows = "".join(f"{name},Effects of a long winter on the health of bees in the north\n" for name in names.split())
+    assert [row["name"] for row in data("a.csv", f"name,title\n{rows}".encode(encoding))] == names.split()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.json", "a.jsonl"])
+def test_a_cell_as_large_as_an_item(name):
+    text = "é" * (DATA_LIMIT // 6 - 10) if "json" in name else "x" * (DATA_LIMIT - 20)
+    row = json.dumps({"a": text})
+    content = {"a.json": f"[{row},{row}]", "a.jsonl": f"{row}\n{row}"}.get(name, f'a\n{text}\n"{text}"')
+    assert data(name, content) == [{"a": text}] * 2
 
 
 @pytest.mark.parametrize(
@@ -102,8 +148,6 @@ def test_keys():
 REFUSED = [
     ("a.csv", "a,b\n1,2\n3\n", {}, "line 3: the row has 1 of the 2 cells"),
     ("a.csv", "a,b\n1,2,3\n", {}, "line 2: '3' is in column 3, which has no name"),
-    ("a.csv", "Report\n\na;b\n1;2\n", {}, "line 3: .*title above"),
-    ("a.csv", "Report,\na,b\n1,2\n", {}, "line 2: .*title above"),
     ("a.csv", "a,b,c\n,$,(kg)\nx,1,2\n", {}, "line 2: .*units"),
     ("a.json", "// mine\n[]", {}, "line 1: .*starts with a comment"),
     ("a.jsonl", "1\n// mine", {}, "line 2: JSON cannot hold comments"),
@@ -113,19 +157,21 @@ REFUSED = [
     ("a.csv", 'a,b\n1,"x" y\n', {}, "line 2: text follows a closing quote"),
     ("a.csv", "```csv\na\n```", {}, "line 1: .*Markdown"),
     ("a.csv", "", {}, "line 1: the file is empty"),
-    ("a.csv", b"a\n" + b"x\n" * 9000 + b"caf\xe9\n", {}, "line 9002: .*--encoding"),
-    ("a.csv", CLEAN.encode("utf-16"), {}, "line 1: .*--encoding"),
+    ("a.csv", "é\né\n".encode() + b"x\n" * 9000 + b"caf\xe9\n", {}, "line 9003: .*--encoding"),
+    ("a.csv", CLEAN.encode("utf-16"), {"encoding": "utf-8"}, "line 1: .*--encoding"),
+    ("a.csv", "id,name\n1,张伟\n".encode("gbk"), {}, "could say .* give --encoding: .*gb18030"),
+    ("a.txt", bytes(range(256)) * 9, {}, "this is not text"),
     ("a.csv", CLEAN, {"encoding": "utf-16"}, "line 1: this is not utf-16"),
     ("a.csv", CLEAN, {"encoding": "hex"}, "unknown encoding"),
     ("a.csv", CLEAN, {"format": "yaml"}, "unknown format"),
     ("a.csv", CLEAN, {"key_column": "doi"}, "line 2: no key column 'doi'; the row has 'id', 'title'"),
     ("a.csv", "a,b\n,2\n", {"key_column": "a"}, "line 2: the key column 'a' is empty"),
     ("a.csv", "a\n" + "x" * 70_000, {}, "line 2: .*over the limit of 65,536"),
-    ("a.csv", "a\n" + "x" * 200_000, {}, "line 2: .*64 KiB"),
+    ("a.csv", "a\n" + "x" * (ROW_LIMIT + 1), {}, "line 2: the row is too large"),
     ("a.txt", "a\n" + "x" * 3_000_000, {}, "line 2: .*64 KiB"),
-    ("a.txt", "a\tb\n1\t2\n", {}, "line 1: this may be a table"),
+    ("a.txt", "a\tb\nc\td\n", {}, "line 1: this may be a table"),
     ("a.txt", "a", {"key_column": "a"}, "line 1: .*not a row or an object"),
-    ("a.dat", CLEAN, {}, "line 1: this may be a table"),
+    ("a.dat", "a,b\nc,d\n", {}, "line 1: this may be a table"),
     ("a.xls", "x", {}, "cannot be read from a .xls"),
     ("a.jsonl", '1\n{"a": NaN}', {}, "line 2: NaN"),
     ("a.jsonl", "1\n1e999", {}, "line 2: .*out of range"),
@@ -187,7 +233,7 @@ def test_an_array_reads_the_same_wherever_the_window_falls(values, indent, size)
     text = json.dumps(values * 30, indent=indent)
     pieces = ((1, text[start : start + size]) for start in range(0, len(text), size))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_input, "ROW_LIMIT", 400)
+        patch.setattr(json_input, "AHEAD", 60)
         assert [value for _, value in json_input.read_json_array(pieces)] == values * 30
 
 

@@ -59,6 +59,38 @@ def test_a_table_away_from_the_corner_keeps_its_row_numbers():
     ]
 
 
+def merged(rows, *ranges):
+    book = openpyxl.load_workbook(workbook(Data=rows))
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save(file := io.BytesIO())
+    return file
+
+
+def test_a_merged_cell_is_on_all_its_rows_and_columns():
+    rows = [["Trials"], ["study", "arm", "n"], ["Li", "drug", 7], [None, "none"], [None], ["Wu", "drug", 9]]
+    assert data(merged(rows, "A1:C1", "A3:A5", "B4:C4")) == [
+        {"study": "Li", "arm": "drug", "n": 7},
+        {"study": "Li", "arm": "none", "n": "none"},
+        {"study": "Wu", "arm": "drug", "n": 9},
+    ]
+
+
+def test_columns_that_are_merged_only_to_be_wider():
+    assert data(merged([["a", None, "b"], ["x", None, 1]], "A1:B1", "A2:B2")) == [{"a": "x", "b": 1}]
+
+
+def test_a_header_of_two_rows():
+    file = merged([["id", "Weight"], [None, "before", "after"], ["x", 1, 2]], "A1:A2", "B1:C1")
+    with pytest.raises(InvalidInput, match="--rows 2-"):
+        data(file)
+    assert data(file, rows="2-") == [{"id": "x", "before": 1, "after": 2}]
+
+
+def test_an_error_in_a_row_that_is_left_out():
+    assert data(workbook(Data=[["#REF!"], ["a"], [1], ["#DIV/0!"]]), rows="2-3") == [{"a": 1}]
+
+
 def test_choice_of_sheet():
     table, notes = [["a", "b"], [1, 2]], [["Notes"], ["none"]]
     assert data(workbook(Empty=[], Data=table, Notes=notes)) == [{"a": 1, "b": 2}]
@@ -83,7 +115,7 @@ def test_a_formula_gives_its_saved_value():
     [
         ([["a"], [1], [], ["=A2"]], "line 4: cell A4 is a formula with no saved value"),
         ([["a"], ["#N/A"]], "line 2: cell A2 holds the error '#N/A'"),
-        ([["Report"], [], ["a", "b"]], "line 3: .*title above"),
+        ([["Report"], [], ["a", "b"]], "line 3: .*--rows 3-"),
         ([], "the file is empty"),
     ],
 )
