@@ -63,9 +63,9 @@ def test_run_takes_an_app_from_the_current_folder_and_an_empty_database(empty_ur
         "from fanout_core import Fanout\napp = Fanout()\n"
         "@app.job('show')\ndef show(item, ctx):\n    print('noise')\n    return [item.data['id'], ctx.params]\n"
     )
-    (tmp_path / "rows.csv").write_text("id,name\n007,a\n")
+    (tmp_path / "rows.csv").write_text("id,name\n007,a\nleft,out\n")
     with closing(Fleet(empty_url, tmp_path)) as fleet:
-        params = ["--param", "text=1=2", "--param", "number:=2", "--group", "acme"]
+        params = ["--param", "text=1=2", "--param", "number:=2", "--group", "acme", "--rows", "1-2"]
         run = fleet.run("run", "show", "--app", "mine:app", "--items", "rows.csv", "--key-column", "name", *params)
         assert fleet.client.task("1").status().group == "acme"
     assert run.returncode == 0

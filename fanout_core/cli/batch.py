@@ -53,6 +53,7 @@ def run(
     encoding: options.Encoding = None,
     format: options.Format = None,
     sheet: options.Sheet = None,
+    rows: options.Rows = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Run a job to its end: database, workers, progress bar and results."""
@@ -68,7 +69,7 @@ def run(
     with options.open_app(app_spec) as app:
         if task_id is None:
             _check_job(app, str(job))
-            given = options.read_items(items, key_column, encoding, format, sheet)
+            given = options.read_items(items, key_column, encoding, format, sheet, rows)
             app.backend.prepare()
             declared = options.as_declared(app, str(job), params)
             chosen = Options(declared, key, priority, max_failed, group, amounts, sample, script_only=True)

@@ -20,6 +20,7 @@ def compare(
     encoding: options.Encoding = None,
     format: options.Format = None,
     sheet: options.Sheet = None,
+    rows: options.Rows = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the scores, then every difference, as JSON Lines.")
     ] = False,
@@ -27,7 +28,11 @@ def compare(
 ) -> None:
     """Show how far a task's answers agree with another task's, or with known ones."""
     with options.open_app(app_spec) as app:
-        known = app.task(other) if other.isdecimal() else options.read_items(other, key_column, encoding, format, sheet)
+        known = (
+            app.task(other)
+            if other.isdecimal()
+            else options.read_items(other, key_column, encoding, format, sheet, rows)
+        )
         found = app.task(task_id).compare(known, key_column=key_column, columns=column)
     if not as_json:
         display.show(str(found))

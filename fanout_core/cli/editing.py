@@ -24,10 +24,11 @@ def add(
     encoding: options.Encoding = None,
     format: options.Format = None,
     sheet: options.Sheet = None,
+    rows: options.Rows = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Add items to a task, skipping those that it has. Without --items, the job lists again."""
-    given = options.read_items(items, key_column, encoding, format, sheet)
+    given = options.read_items(items, key_column, encoding, format, sheet, rows)
     with options.open_app(app_spec) as app:
         added = (task := app.task(task_id)).add(given, changed=check_changed(changed))
         _report(

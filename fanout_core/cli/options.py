@@ -62,15 +62,21 @@ Refresh = Annotated[
 ]
 Items = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, xlsx or lines; - for standard input."),
+    typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, xlsx, references or lines; - for standard input."),
 ]
 KeyColumn = Annotated[str | None, typer.Option(help="The column that holds each item's key.", rich_help_panel=_FILE)]
-Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8.", rich_help_panel=_FILE)]
+Encoding = Annotated[
+    str | None, typer.Option(help="The file's encoding. The default is to detect it.", rich_help_panel=_FILE)
+]
 Format = Annotated[
     str | None,
     typer.Option(help=f"If the file's ending does not say: {', '.join(files.INPUT_FORMATS)}.", rich_help_panel=_FILE),
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.", rich_help_panel=_FILE)]
+Rows = Annotated[
+    str | None,
+    typer.Option(metavar="LINES", help="A table's lines to read, header first, such as 3,5-.", rich_help_panel=_FILE),
+]
 
 
 @contextmanager
@@ -129,10 +135,15 @@ def parse_budget(given: list[str] | None) -> money.Amounts | None:
 
 
 def read_items(
-    source: str | None, key_column: str | None, encoding: str | None, format: str | None, sheet: str | None
+    source: str | None,
+    key_column: str | None,
+    encoding: str | None,
+    format: str | None,
+    sheet: str | None,
+    rows: str | None,
 ) -> Iterator[Item] | None:
     if source is not None:
-        return files.read_items(source, key_column=key_column, encoding=encoding, format=format, sheet=sheet)
-    if key_column or encoding or format or sheet:
-        raise typer.BadParameter("--key-column, --encoding, --format and --sheet need --items")
+        return files.read_items(source, key_column=key_column, encoding=encoding, format=format, sheet=sheet, rows=rows)
+    if key_column or encoding or format or sheet or rows:
+        raise typer.BadParameter("--key-column, --encoding, --format, --sheet and --rows need --items")
     return None

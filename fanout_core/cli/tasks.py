@@ -34,11 +34,12 @@ def submit(
     encoding: options.Encoding = None,
     format: options.Format = None,
     sheet: options.Sheet = None,
+    rows: options.Rows = None,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Submit a task for the workers, and print its id."""
     params, amounts = options.parse_params(param), options.parse_budget(budget)
-    given = options.read_items(items, key_column, encoding, format, sheet)
+    given = options.read_items(items, key_column, encoding, format, sheet, rows)
     with options.open_app(app_spec) as app:
         task = app.submit(
             job,

@@ -84,13 +84,14 @@ class NewTask(BaseModel):
 class ItemFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    file: UploadFile = Field(description="CSV, TSV, JSON, JSON Lines, xlsx or plain lines.")
+    file: UploadFile = Field(description="CSV, TSV, JSON, JSON Lines, xlsx, references or plain lines.")
     key_column: str | None = Field(None, description="The column that holds each item's key.")
-    encoding: str | None = Field(None, description="The file's encoding, if not UTF-8.")
-    format: Literal["csv", "tsv", "cells", "json", "jsonl", "xlsx", "lines"] | None = Field(
+    encoding: str | None = Field(None, description="The file's encoding. The default is to detect it.")
+    format: Literal["csv", "tsv", "cells", "json", "jsonl", "xlsx", "references", "lines"] | None = Field(
         None, description="Needed only if the file's ending does not say."
     )
     sheet: str | None = Field(None, description="The sheet of a workbook.")
+    rows: str | None = Field(None, description="A table's lines to read, header first, such as `3,5-`.")
 
 
 class Upload(ItemFile):

@@ -141,6 +141,7 @@ def items_in_file(new: models.ItemFile, request: Request) -> Iterator[Item]:
         encoding=new.encoding,
         format=new.format,
         sheet=new.sheet,
+        rows=new.rows,
         check=check,
     )
 

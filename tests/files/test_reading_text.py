@@ -87,7 +87,9 @@ def test_an_encoding_is_found_however_late_it_shows(encoding, text, before):
     assert data("a.csv", content.encode(encoding))[before:] == [{"id": "2", "title": text}]
 
 
-@pytest.mark.parametrize(("encoding", "names"), [("cp1250", "Łódź Wałęsa Świątek Gdańsk"), ("cp1251", "Иван Москва")])
+@pytest.mark.parametrize(
+    ("encoding", "names"), [("cp1250", "Łódź Wałęsa Kraków Gdańsk Świątek Dąbrowski"), ("cp1251", "Иван Москва")]
+)
 def test_english_around_them_does_not_garble_names(encoding, names):
     rows = "".join(f"{name},Effects of a long winter on the health of bees in the north\n" for name in names.split())
     assert [row["name"] for row in data("a.csv", f"name,title\n{rows}".encode(encoding))] == names.split()

@@ -159,6 +159,11 @@ def test_pasted_cells_and_files_are_previewed_and_refused_in_plain_words(site, a
 
         site.control("From a file").check()
         chosen, path = site.control("File of items"), tmp_path / "items.csv"
+        (tmp_path / "units.csv").write_text("id,dose\n,mg\np1,2.5\n")
+        chosen.set_input_files(tmp_path / "units.csv")
+        expect(page.get_by_text("give the rows “1,3-” to leave it out")).to_be_visible()
+        site.control("Rows").fill("1,3-")
+        expect(preview).to_have_text(["id", "dose", "p1", "2.5"])
         for content, message in [
             ("", "items.csv, line 1: the file is empty"),
             ("name,age\n", "There are no items in this"),

@@ -84,6 +84,14 @@ def test_errors_name_the_field(app, api):
     assert list(app.tasks()) == []
 
 
+def test_rows_and_references_over_http(app, api):
+    assert upload(api, "a.csv", b"id,dose\n,mg\np1,2.5\n", rows="1,3-").status_code == 202
+    assert [item.data for item in app.task("1").items()] == [{"id": "p1", "dose": "2.5"}]
+    assert upload(api, "a.csv", b"id\n1\n", rows="x").json()["field"] == "rows"
+    assert upload(api, "a", b"TY  - JOUR\nTI  - Bees\nER  - \n", format="references").status_code == 202
+    assert [item.data["title"] for item in app.task("2").items()] == ["Bees"]
+
+
 def test_a_file_is_submitted_whole_or_not_at_all(app, api):
     table = "编号,名称\r\n007,样本\r\n".encode("gbk")
     answer = upload(api, "表.csv", table, key_column="编号", encoding="gbk", params='{"n": 1}', sheet="", key="")

@@ -20,6 +20,7 @@ const FORMATS = {
   json: "JSON array",
   jsonl: "JSON Lines",
   xlsx: "Excel workbook",
+  references: "References, such as RIS or BibTeX",
 };
 
 /** Rethrow an upload's error with the command line's options named as this form names them. */
@@ -29,7 +30,8 @@ export function inFormTerms(error) {
     .replace(/--format (\w+)/g, (option, format) =>
       Object.hasOwn(FORMATS, format) ? `the format “${FORMATS[format]}”` : option,
     )
-    .replace(/--(format|sheet|encoding|key-column)\b/g, (_, name) => `the ${name.replace("-", " ")}`);
+    .replace(/--rows ([\d,-]*[\d-])/g, "the rows “$1”")
+    .replace(/--(format|sheet|rows|encoding|key-column)\b/g, (_, name) => `the ${name.replace("-", " ")}`);
   throw error;
 }
 
@@ -75,7 +77,7 @@ export function chosenFile(state) {
   const [sheet, encoding] = ["sheet", "encoding"].map((name) => bound(h("input", { name }), state, name));
   const options = [
     field("Sheet", sheet, "Blank is the first."),
-    field("Encoding", encoding, "If not UTF-8, such as cp1252."),
+    field("Encoding", encoding, "Blank detects it."),
   ];
   if (state.file) {
     const chosen = new DataTransfer();
@@ -87,12 +89,12 @@ export function chosenFile(state) {
   input.oninput = () => {
     const [file] = input.files;
     if (file && state.name !== file.name) {
-      for (const name of ["format", "key_column", "sheet", "encoding"])
+      for (const name of ["format", "key_column", "sheet", "encoding", "rows"])
         input.form.elements[name].value = state[name] = "";
     }
     Object.assign(state, { file, name: file?.name ?? state.name });
   };
-  const hint = `CSV, TSV, xlsx, JSON, JSON Lines or plain lines, up to ${UPLOAD_MIB} MiB.`;
+  const hint = `CSV, TSV, xlsx, JSON, JSON Lines, references or plain lines, up to ${UPLOAD_MIB} MiB.`;
 
   return withPreview(
     state,
@@ -124,13 +126,16 @@ function withPreview(state, content, options, gather, lacking) {
   const format = bound(select({ name: "format" }, FORMATS), state, "format");
   const keyColumn = h("select", { name: "key_column", oninput: () => (state.key_column = keyColumn.value) });
   const keyField = field("Key column", keyColumn, "It names each item in the results.");
+  const lines = bound(h("input", { name: "rows" }), state, "rows");
+  const linesField = field("Rows", lines, "A table's lines to read, header first, such as 3,5-. Blank finds them.");
   const shown = h("div", { class: "stack preview" });
   let [timer, latest] = [null, 0];
 
   async function preview() {
     clearTimeout(timer);
     const mine = ++latest;
-    const fields = await gather();
+    const gathered = await gather();
+    const fields = gathered && { ...gathered, rows: lines.value.trim() };
     const found = fields && (await readStart(fields));
     if (mine !== latest) return [fields, found];
     const columns = [...new Set(found?.rows.filter(isObject).flatMap(Object.keys))];
@@ -161,7 +166,7 @@ function withPreview(state, content, options, gather, lacking) {
   }
 
   keyField.hidden = true;
-  const settings = h("div", { class: "columns halves" }, field("Format", format), keyField, options);
+  const settings = h("div", { class: "columns halves" }, field("Format", format), keyField, options, linesField);
   const element = h("div", { class: "stack" }, content, shown, settings);
   element.oninput = ({ target }) => {
     if (target === keyColumn) return;
