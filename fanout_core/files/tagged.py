@@ -1,10 +1,10 @@
 """References with a tag before each field: RIS, and its relatives from PubMed, Web of Science, EndNote and RefWorks."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-
-import rispy
+from functools import cache
+from typing import Any
 
 from fanout_core.files.text import BadRow, Line, Row, quoted
 
@@ -12,12 +12,20 @@ _FRAME = {"FN", "VR", "EF", "ER"}
 _LISTS = {"authors", "first_authors", "short_authors", "keywords", "mesh_terms", "author_full_name", "cited_references"}
 
 
-class _Parser(rispy.RisParser):  # type: ignore[misc]
-    """Takes the lines of any style, as "tag value"."""
+@cache
+def _rispy() -> Any:
+    import rispy
 
-    def parse_line(self, line: str) -> tuple[str, str]:
-        tag, _, value = line.partition(" ")
-        return tag, value
+    return rispy
+
+
+def _parsed(fields: list[tuple[str, str]], names: dict[str, str]) -> dict[str, list[str]]:
+    """A tag with no name keeps its own, where rispy would nest it, and one that repeats loses nothing."""
+    mapping = {"TY": ""} | {f"_{tag}": names.get(tag, tag) for tag, _ in fields}
+    parser = _rispy().RisParser(mapping=mapping, list_tags=list(mapping))
+    parser.parse_line = lambda line: line.partition(" ")[::2]  # Its own takes only tags of two letters.
+    [found] = parser.parse_lines(iter(["TY", *(f"_{tag} {value}" for tag, value in fields), "ER"]))
+    return {name: values for name, values in found.items() if name}
 
 
 @dataclass(frozen=True)
@@ -26,17 +34,14 @@ class Style:
 
     start: re.Pattern[str]
     field: re.Pattern[str]
-    names: dict[str, str]
+    names: Callable[[], dict[str, str]]
     has_end: bool = False
     one_a_line: bool = True
 
     def parse(self, record: list[Line]) -> Iterator[Row]:
         fields = [(tag, value) for tag, value in self._fields(record) if value]
-        # A tag with no name keeps its own, where rispy would nest it, and one that repeats loses nothing.
-        names = {"TY": ""} | {f"_{tag}": self.names.get(tag, tag) for tag, _ in fields}
-        parser = _Parser(mapping=names, list_tags=list(names))
-        [found] = parser.parse_lines(iter(["TY", *(f"_{tag} {value}" for tag, value in fields), "ER"]))
-        yield record[0][0], {name: each if name in _LISTS else "; ".join(each) for name, each in found.items() if name}
+        found = _parsed(fields, self.names())
+        yield record[0][0], {name: values if name in _LISTS else "; ".join(values) for name, values in found.items()}
 
     def _fields(self, record: list[Line]) -> list[list[str]]:
         fields: list[list[str]] = []
@@ -47,7 +52,7 @@ class Style:
                     break
                 fields.append([found[1], line[found.end() :].strip()])
             elif line.strip():
-                if self.one_a_line and self.names.get(fields[-1][0]) in _LISTS:
+                if self.one_a_line and self.names().get(fields[-1][0]) in _LISTS:
                     fields.append([fields[-1][0], line.strip()])
                 else:
                     fields[-1][1] = f"{fields[-1][1]} {line.strip()}".lstrip()
@@ -60,14 +65,14 @@ class Style:
     def check_outside(self, lines: Iterable[Line]) -> None:
         """Databases put headings and links between records. A field there belongs to one that has lost its start."""
         for number, line in lines:
-            if (found := self.field.match(line)) and found[1] in self.names and found[1] not in _FRAME:
+            if (found := self.field.match(line)) and found[1] in self.names() and found[1] not in _FRAME:
                 raise BadRow(
                     number, f"{quoted(line.strip())} is outside any record; the record's first line is missing"
                 )
 
 
-def _names(pairs: str) -> dict[str, str]:
-    return dict(pair.split("=") for pair in pairs.split())
+def _names(pairs: str) -> Callable[[], dict[str, str]]:
+    return cache(lambda: dict(pair.split("=") for pair in pairs.split()))
 
 
 _PUBMED = _names(
@@ -88,9 +93,9 @@ _TWO_LETTERS = re.compile(r"([A-Z][A-Z0-9])(?: |$)")
 _RIS = re.compile(r"([A-Z][A-Z0-9]{1,3})[ \xa0]{1,2}[-–](?:\s|$)")
 
 STYLES = (
-    Style(re.compile(r"TY\s{1,2}[-–]\s"), _RIS, rispy.TAG_KEY_MAPPING, has_end=True),
+    Style(re.compile(r"TY\s{1,2}[-–]\s"), _RIS, lambda: _rispy().TAG_KEY_MAPPING, has_end=True),
     Style(re.compile(r"PMID[-–]\s\d"), re.compile(r"(?=.{4}[-–])([A-Z][A-Z0-9]+)\s*[-–]"), _PUBMED, one_a_line=False),
-    Style(re.compile(r"PT [A-Z]\s*$"), _TWO_LETTERS, rispy.WokParser.DEFAULT_MAPPING, has_end=True),
+    Style(re.compile(r"PT [A-Z]\s*$"), _TWO_LETTERS, lambda: _rispy().WokParser.DEFAULT_MAPPING, has_end=True),
     Style(re.compile(r"%0 \w"), re.compile(r"%(\S)(?: |$)"), _ENDNOTE),
     Style(re.compile(r"RT (Journal|Book|Conference|Dissertation|Report|Generic|Web Page)\b"), _TWO_LETTERS, _REFWORKS),
 )
