@@ -66,11 +66,10 @@ def _check_columns(backend: Backend, task_id: int, position: int, names: list[st
     seen: dict[str, Any] = {}
     own = items.page(backend.db, task_id, state=None, after=position - 1, limit=1, with_data=False)
     for record in chain(own, waiting.records(backend, task_id, ItemState.SUCCEEDED, with_data=False)):
-        seen |= dict.fromkeys([*answers.columns_of(record.result), *record.correction])
+        seen |= dict.fromkeys(answers.columns_of(record.result))
         if all(name in seen for name in names):
             return
-    # Until an item has a result, nothing says what the columns are.
-    if seen and waiting.status_of(backend, task_id).succeeded:
+    if seen:  # Until an item has a result, nothing says what the columns are.
         unknown = _listed(name for name in names if name not in seen)
         raise InvalidInput(f"no result of task {task_id} has the column {unknown}; they have {_listed(seen)}", "values")
 

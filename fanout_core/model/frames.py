@@ -150,12 +150,12 @@ def _key(value: Any, where: str, row: int) -> str:
         value = _plain(value)
     if isinstance(value, list):  # The levels of an index.
         return check_key("/".join(_key(level, where, row) for level in value))
-    if isinstance(value, float) and value.is_integer():  # A column of whole numbers that once had a gap.
-        value = int(value)
+    if isinstance(value, float):  # Whole numbers become floats in a column that has had a gap.
+        value = int(value) if value.is_integer() else repr(value)
     if value is None or value == "":
         raise InvalidInput(f"row {row}: {where} is empty", "items")
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):
-        raise InvalidInput(f"row {row}: {where} holds {value!r:.60}; a key is text, a whole number or a date", "items")
+        raise InvalidInput(f"row {row}: {where} holds {value!r:.60}; a key is text, a number or a date", "items")
     return check_key(str(value))
 
 

@@ -67,6 +67,8 @@ def to_polars(records: Iterable[ItemRecord], types: ColumnTypes) -> Any:
             return polars.Series(values, dtype=polars.Duration(unit))
         if name in _KINDS or name in ("Date", "Time"):
             return polars.Series(values, dtype=getattr(polars, name))
+        if len(_kinds(values)) > 1:
+            return as_json(values)
         # Polars takes the type of nested values from the first few, and drops or converts what does not fit it.
         inferred = polars.Series(values, strict=False)
         return inferred if inferred.dtype != polars.Object and inferred.to_list() == values else as_json(values)

@@ -62,6 +62,13 @@ def test_a_result_that_is_not_an_object_is_the_column_result(answered):
     assert [row["result"] for row in exported(task, "jsonl")] == [10, 20, 3]
 
 
+def test_any_column_will_do_while_no_result_has_one(answered):
+    task = answered({"a": None})
+    task.correct("a", {"n": 1})
+    task.correct("a", {"m": 2})
+    assert exported(task, "jsonl")[0]["result"] == {"n": 1, "m": 2}
+
+
 def test_people_who_correct_at_once_lose_nothing(answered):
     task = answered({"a": dict.fromkeys("abcdefghijkl", 0)})
     with ThreadPoolExecutor(6) as pool:

@@ -114,6 +114,10 @@ def test_frames_have_the_columns_of_an_export(app, answered):
     assert (two["late"].null_count(), two["late"][-1]) == (len(results) - 1, 1.5)
 
 
+def test_polars_does_not_take_a_truth_for_a_number(answered):
+    assert answered({"a": True, "b": 2}).to_polars()["result"].to_list() == ["true", "2"]
+
+
 def test_keys(run):
     def keyed(items, **options):
         return [(record.key, record.data) for record in run(items, **options).items()]
@@ -125,6 +129,7 @@ def test_keys(run):
     assert keyed(frame.set_index(["id", 0]))[1] == ("y/2", {"id": "y", "0": 2.0})
     assert keyed(frame.assign(id="x").set_index("id"))[1] == ("1", {"id": "x", "0": 2.0})
     assert keyed(frame, key_column="0")[1][0] == "2"
+    assert keyed(frame.set_axis([0.5, 1.5]))[0][0] == "0.5"
     assert keyed([{"id": 5}], key_column="id") == [("5", {"id": 5})]
     assert keyed(frame["id"]) == [("0", "x"), ("1", "y")]
     assert keyed(frame[:0]) == [] and list(run(frame[:0]).to_polars().columns) == ["key", "state", "error", "attempts"]
@@ -144,7 +149,7 @@ def test_bad_tables_name_the_cause_and_submit_nothing(app, run):
     for items, column, fault in [
         (pandas.DataFrame({"id": [1]}), "pmid", "no key column 'pmid'; the table has 'id'"),
         (pandas.DataFrame({"id": [1, None]}), "id", "row 1: the key column 'id' is empty"),
-        (polars.DataFrame({"id": [1.5]}), "id", "holds 1.5"),
+        (polars.DataFrame({"id": [True]}), "id", "holds True"),
         (polars.DataFrame({"id": [1, 1]}), "id", "'1' occurs twice"),
         (polars.DataFrame({"x": [1.0, float("inf")]}), None, "row 1, column 'x'.*it is inf"),
         (polars.DataFrame({"x": [b"a"]}), None, "row 0, column 'x'.*bytes"),
