@@ -91,7 +91,8 @@ def find_header(start: list[Cells], ragged: bool) -> int:
     place = next((place for place, row in enumerate(start) if place and row.apart), len(start))
     if place + 1 < len(start) and not start[place + 1].apart:
         row, below = start[place], start[place + 1 :]
-        if heads(row, below) or (place == 1 and _could_name(row) and widths[1] == max(widths)):
+        could_name = _could_name(row) or (max(widths) == 1 and not _is_amount(row.values[0]))
+        if heads(row, below) or (place == 1 and could_name and widths[1] == max(widths)):
             every = f"{start[0].line},{row.line}-" if place == 1 else f"{start[0].line}-"
             raise BadRow(
                 row.line,

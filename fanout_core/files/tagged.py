@@ -39,11 +39,12 @@ class Style:
     one_a_line: bool = True
 
     def parse(self, record: list[Line]) -> Iterator[Row]:
-        fields = [(tag, value) for tag, value in self._fields(record) if value]
+        fields = [(tag, value) for tag, *parts in self._fields(record) if (value := " ".join(parts).strip())]
         found = _parsed(fields, self.names())
         yield record[0][0], {name: values if name in _LISTS else "; ".join(values) for name, values in found.items()}
 
     def _fields(self, record: list[Line]) -> list[list[str]]:
+        """Each is a tag, and then the lines of its value."""
         fields: list[list[str]] = []
         lines = iter(record)
         for _, line in lines:
@@ -55,7 +56,7 @@ class Style:
                 if self.one_a_line and self.names().get(fields[-1][0]) in _LISTS:
                     fields.append([fields[-1][0], line.strip()])
                 else:
-                    fields[-1][1] = f"{fields[-1][1]} {line.strip()}".lstrip()
+                    fields[-1].append(line.strip())
         else:
             if self.has_end:
                 raise BadRow(record[0][0], "the record has no ER line to end it; the export may have been cut short")

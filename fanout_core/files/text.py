@@ -74,7 +74,7 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
 
 
 def _encoding_of(sample: bytes) -> str:
-    text = _decoder("utf-8").decode(sample)
+    text = _decoder("utf-8").decode(sample, final=len(sample) < _CHUNK)
     unusual = [line for line in text.split("\n") if not line.isascii()]
     faulty = [line for line in unusual if _UNDECODED.search(line)]
     # A few stray bytes do not make UTF-8 a code page, which would garble all the rest.

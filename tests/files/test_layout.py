@@ -74,6 +74,13 @@ def test_an_item_is_never_taken_for_the_header(content):
         data("a.csv", content)
 
 
+def test_a_title_above_one_column():
+    content = "Screening list\n\ntitle\nBees\n"
+    with pytest.raises(InvalidInput, match="--rows 3- if they are here"):
+        data("a.csv", content)
+    assert data("a.csv", content, rows="3-") == [{"title": "Bees"}]
+
+
 def test_the_unnamed_index_of_a_data_frame():
     assert data("a.csv", ",title\n0,Bees\n") == [{"column 1": "0", "title": "Bees"}]
 

@@ -107,6 +107,7 @@ def test_a_cell_as_large_as_an_item(name):
     ("name", "content", "expected"),
     [
         ("a.txt", " a.pdf \r\n\n007\n{b}, c\u2028d", ["a.pdf", "007", "{b}, c\u2028d"]),
+        ("a.txt", "tea\ncafé".encode("cp1252"), ["tea", "café"]),
         ("a.txt", "Smith, J\nLi, W\n", ["Smith, J", "Li, W"]),
         ("a", '"a,b"\n"c,d"\n', ["a,b", "c,d"]),
         ("a.csv", "path\na b.pdf\nc;d.pdf\n", [{"path": "a b.pdf"}, {"path": "c;d.pdf"}]),
