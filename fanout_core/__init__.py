@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fanout_core.model.calls import Call
 from fanout_core.model.errors import (
     Conflict,
     DatabaseUnavailable,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         Difference,
         Fanout,
         Job,
+        Provider,
         Task,
     )
 else:
@@ -47,6 +49,7 @@ __all__ = [
     "AsyncFanout",
     "AsyncJob",
     "AsyncTask",
+    "Call",
     "Comparison",
     "Conflict",
     "Context",
@@ -68,6 +71,7 @@ __all__ = [
     "Params",
     "PauseTask",
     "PermanentError",
+    "Provider",
     "RetryLater",
     "SchemaError",
     "Task",

@@ -4,6 +4,7 @@ from fanout_core.api.aio import AsyncFanout, AsyncJob, AsyncTask
 from fanout_core.api.app import Fanout
 from fanout_core.api.job import Job
 from fanout_core.api.task import Task
+from fanout_core.providers.provider import Provider
 from fanout_core.runtime.run.context import Context
 from fanout_core.tables.comparison import Agreement, Comparison, Difference
 
@@ -17,5 +18,6 @@ __all__ = [
     "Difference",
     "Fanout",
     "Job",
+    "Provider",
     "Task",
 ]

@@ -16,6 +16,7 @@ from fanout_core.api.job import Job
 from fanout_core.api.running import Runner
 from fanout_core.api.task import Task, numbers_of
 from fanout_core.api.waiting import POLL, endings
+from fanout_core.model.calls import Call
 from fanout_core.model.frames import Items
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import Event, ItemRecord, TaskStatus
@@ -96,6 +97,10 @@ class AsyncTask:
     def items(self, state: ItemState | str | None = None, follow: bool = False) -> AsyncGenerator[ItemRecord, None]:
         """See Task.items."""
         return awaiting.stream(self._backend, self.sync._watch_items(state, follow))
+
+    def calls(self) -> AsyncGenerator[Call, None]:
+        """See Task.calls."""
+        return awaiting.stream(self._backend, self.sync.calls())
 
     def events(self, after: int | None = None) -> AsyncGenerator[Event, None]:
         """See Task.events."""

@@ -37,6 +37,7 @@ from fanout_core.model.parsing import (
 from fanout_core.model.states import TaskState, parse_state
 from fanout_core.model.uploads import check_endings
 from fanout_core.model.values import Item, TaskStatus
+from fanout_core.providers.provider import Provider, check_fallback, check_prices, check_url
 from fanout_core.runtime import actors
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run.context import Context
@@ -66,6 +67,7 @@ class Fanout:
         self.catalog = self.backend.catalog
         self.broker = self.backend.broker
         self.jobs: dict[str, Job[Any]] = {}
+        self.providers: dict[str, Provider] = {}
         self.declared_schedules: dict[str, scheduling.Schedule] = {}
 
     @property
@@ -126,6 +128,54 @@ class Fanout:
             check_burst(burst, parsed),
         )
         _declare(self.catalog.limits, "limit", name, configuration)
+
+    def provider(
+        self,
+        name: str,
+        *,
+        rate: str | None = None,
+        tokens: str | None = None,
+        concurrency: int | None = None,
+        burst: float = 0,
+        per_group: bool = False,
+        patience: float = DEFAULT_PATIENCE,
+        pause_on: int | Iterable[int] | None = None,
+        prices: Mapping[str, Mapping[str, Any]] | None = None,
+        cache: float | None = None,
+        record: bool = True,
+        url: str | None = None,
+        api_key: str | Callable[[], str] | None = None,
+        model: str | None = None,
+        fallback: Provider | None = None,
+    ) -> Provider:
+        """Declare a limit whose calls Fanout makes, stores and prices. Give its `client()` to an SDK.
+
+        `tokens` is a rate, such as "2000000/minute". `prices` are US dollars for a million tokens, by model.
+        With `cache`, in seconds, the job's tasks in the same group share the answers to the same requests.
+        A `fallback` takes the calls while this provider is held, at its own `url`, with its `api_key` and `model`.
+        A 401 pauses the task, and so does a 402 unless there is a fallback.
+        """
+        if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
+            raise InvalidInput("api_key must be a string, or a function that returns one", "api_key")
+        if not (isinstance(model, str | None) and isinstance(record, bool)):
+            raise InvalidInput("a provider's model must be a string, and its record True or False", "provider")
+        provider = Provider(
+            check_name(name, "provider"),
+            None if tokens is None else Rate.parse(tokens),
+            check_prices({} if prices is None else prices),
+            None if cache is None else check_seconds(cache, "cache", zero=False),
+            record,
+            None if url is None else check_url(url),
+            api_key,
+            model,
+            None if fallback is None else check_fallback(fallback),
+        )
+        pause_on = pause_on if pause_on is not None else (401,) if fallback else (401, 402)
+        self.limit(name, concurrency, rate, burst=burst, per_group=per_group, patience=patience, pause_on=pause_on)
+        if tokens is not None:
+            self.limit(provider.tokens_limit, rate=tokens, per_group=per_group, patience=patience)
+        _declare(self.providers, "provider", name, provider)
+        return provider
 
     def job(
         self,

@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 import structlog
 
-from fanout_core.api import options, uploading, waiting
+from fanout_core.api import calls, options, uploading, waiting
 from fanout_core.api.backend import Backend
 from fanout_core.api.resubmitting import resubmit
 from fanout_core.model.encoding import MAX_ITEMS, check_key, loads
@@ -151,7 +151,14 @@ def item(backend: Backend, task_id: int, key: str) -> ItemDetails:
         raise unknown_keys(task_id, [key])
     runs, steps = history.failed_runs(db, task_id, position), history.steps(db, task_id, position)
     made, sleeps_until = subtasks.waits_of(db, task_id, position)
-    return ItemDetails(**vars(page[0]), history=runs, steps=steps, subtasks=made, sleeps_until=sleeps_until)
+    return ItemDetails(
+        **vars(page[0]),
+        history=runs,
+        calls=list(calls.of_task(backend, task_id, position)),
+        steps=steps,
+        subtasks=made,
+        sleeps_until=sleeps_until,
+    )
 
 
 def watch_listing(backend: Backend, task_id: int) -> waiting.Watch[int | None]:

@@ -21,6 +21,7 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.store import subtasks
 from fanout_core.store.batches import spooled
 from fanout_core.store.database import patiently
+from fanout_core.store.steps import KEY_MARK
 from fanout_core.telemetry import traces
 
 
@@ -64,7 +65,10 @@ class AppTasks:
                 new = Options(params, remote=run.task.remote, script_only=name in self.jobs).new_task(
                     info, self._catalog
                 )
-                options = json.dumps(json.loads(new.options) | {"parent": run.task.id, "position": claim.position})
+                options = json.dumps(
+                    json.loads(new.options)
+                    | {"parent": run.task.id, "position": claim.position, "map": step.partition(KEY_MARK)[0]}
+                )
                 with spooled(() if items is None else items) as spool:
                     new = replace(new, total=None if items is None else spool.total, options=options)
                     parent = subtasks.Parent(run.task.id, claim.position, claim.token, step)

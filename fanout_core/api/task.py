@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from fanout_core.api import checking, console, editing
+from fanout_core.api import calls, checking, console, editing
 from fanout_core.api.backend import Backend
 from fanout_core.api.following import Follower
 from fanout_core.api.running import Runner
 from fanout_core.api.waiting import POLL, Watch, blocking, endings, status_of, watch_items
 from fanout_core.model import money
+from fanout_core.model.calls import Call
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, no_such_task
 from fanout_core.model.frames import Items, keyed
 from fanout_core.model.states import Changed, ItemState
@@ -125,6 +126,10 @@ class Task:
     def uncorrect(self, key: str, columns: Iterable[str] | None = None) -> None:
         """Take back an item's corrections: all of them, or those of some columns."""
         checking.uncorrect(self._backend, self._number, key, columns)
+
+    def calls(self) -> Iterator[Call]:
+        """Stream its calls through providers, item by item and each item's in order, and then its subtasks'."""
+        return calls.of_task(self._backend, self._number)
 
     def failed_runs(self) -> list[FailedRun]:
         """The failed runs of its listing and its hooks, oldest first. An item's are in `item(key).history`."""

@@ -1,7 +1,8 @@
 """What an app declares: its queues, limits and jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -57,6 +58,7 @@ class Catalog:
     limits: dict[str, LimitConfiguration] = field(default_factory=dict)
     jobs: dict[str, JobInfo] = field(default_factory=dict)
     params_models: dict[str, type[BaseModel] | None] = field(default_factory=dict)  # By job.
+    stand_in: Callable[[Any], Any] | None = None  # In a test, what answers its providers' requests.
 
     def cap(self, queue: str) -> QueueConfiguration:
         """The queue's declared cap, or the default one."""

@@ -42,6 +42,10 @@ class Parked(BaseException):
     """Unwinds a handler that sleeps or waits for a subtask. It runs again from the top."""
 
 
+class OutsideRun(BaseException):
+    """Unwinds a thread that calls a provider for no known item. An SDK would retry an Exception."""
+
+
 class TimedOut(BaseException):
     """Unwinds a handler that has passed its timeout."""
 

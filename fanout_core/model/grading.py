@@ -112,7 +112,8 @@ def may_be_bad_value(error: BaseException) -> bool:
         error = error.exceptions[0]
     if not isinstance(error, Exception) or isinstance(error, RetryLater | PauseTask):
         return False
-    return _grade_chain(error) == Grade("other")
+    found = _grade_chain(error)  # A library may attach the answer that it could not parse.
+    return found.kind == "other" and (found.status or 0) < 400
 
 
 def _grade_chain(error: BaseException, *, groups: bool = True) -> Grade:

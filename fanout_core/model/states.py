@@ -38,6 +38,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     RETRY = "retry"  # It spends a retry.
     PROBED = "probed"  # The same for a probe of an outage, whose item then goes to the back of its task.
+    PROGRESSED = "progressed"  # A retry that spends none, since the run got further than any before it.
     DEFERRED = "deferred"  # RetryLater or a 429
     PARKED = "parked"  # It sleeps, or waits for a subtask.
     SPLIT = "split"  # Its batch failed as a whole, and runs again in halves.

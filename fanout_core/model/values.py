@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fanout_core.model import answers, money
+from fanout_core.model.calls import Call
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import MissingParam
 from fanout_core.model.states import ItemState, TaskState
@@ -109,6 +110,7 @@ class ItemDetails(ItemRecord):
     steps: dict[str, Any]
     subtasks: list[str] = field(default_factory=list)
     sleeps_until: datetime | None = None
+    calls: list[Call] = field(default_factory=list)  # Through providers, in order, and then those of its subtasks.
 
     def as_dict(self) -> dict[str, Any]:
         """The record as `fanout item --json` prints it."""

@@ -91,6 +91,10 @@ class ClaimedTask(NamedTuple):
     spent_names: Collection[str] | None = None
     depth: int = 0  # How many ancestors it has.
     trace: str | None = None  # Its submitter's OpenTelemetry context.
+    refresh: Collection[str] | None = None  # The steps that all its items compute afresh.
+    inherits: bool = False  # Its manager has earlier tasks' answers to copy.
+    root: int = 0
+    budget_names: Collection[str] | None = None  # Those of its root's budget.
 
 
 class Reply(NamedTuple):

@@ -25,7 +25,8 @@ def steps(db: Executor, task_id: int, position: int) -> dict[str, Any]:
     """By name. Steps that differ only in their key are told apart as "ask", "ask (2)" and so on."""
     rows = db.rows(
         """SELECT split_part(name, chr(31), 1), value FROM fanout.step
-           WHERE task_id = %(task)s AND position = %(position)s ORDER BY name""",
+           WHERE task_id = %(task)s AND position = %(position)s AND call IS NULL AND strpos(name, chr(30)) = 0
+           ORDER BY name""",
         {"task": task_id, "position": position},
     )
     uses: Counter[str] = Counter()

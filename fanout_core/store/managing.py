@@ -1,5 +1,7 @@
 """The manager's writes. Each is safe to repeat, and returns None once the manager's claim no longer stands."""
 
+import math
+
 from fanout_core.store.database import Database
 from fanout_core.store.tasks import ItemBatch
 
@@ -21,6 +23,13 @@ def store_listed(db: Database, task_id: int, token: int, batch: ItemBatch) -> bo
         {"task": task_id, "token": token} | batch._asdict(),
     )[0][0]
     return stored
+
+
+def inherit(db: Database, task_id: int, token: int) -> bool:
+    """Copy the answers that the task inherits. The task's row is taken only afterwards, since this may take long."""
+    db.write("SELECT fanout.inherit_answers(%(task)s)", {"task": task_id}, deadline=math.inf)
+    db.write("UPDATE fanout.task SET inherits = NULL WHERE id = %(task)s", {"task": task_id})
+    return True
 
 
 def dispatch(db: Database, task_id: int, token: int) -> int | None:

@@ -1,12 +1,13 @@
 """Reading and storing steps, whose values are JSON text, and the cache of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanout_core.store import arrays
 from fanout_core.store.database import Database, Executor
 
 KEY_MARK = "\x1f"  # Between a step's name and the digest of its key.
+MARK = "\x1e"  # Before what sets a row apart from the step of its name: see calls.sql.
 _DELETED_AT_ONCE = 1000
 
 
@@ -34,26 +35,38 @@ def load(db: Executor, wanted: Sequence[tuple[int | None, int | None, str, float
     return [Found(*row) for row in rows]
 
 
-def save(db: Database, steps: Sequence[tuple[str, int, str, str | None, float | None]]) -> dict[int, bool]:
-    """Store each message id, token, name and value, and the seconds for which `share` may cache it.
+class Saved(NamedTuple):
+    """A step to store. `cache` is the seconds for which `share` may cache it. A provider's call has the last two."""
 
-    Returns, for each token whose claim stands, whether its steps were stored. If not, they must be sent again.
-    """
-    ids, tokens, names, values, seconds = zip(*steps, strict=True)
+    message_id: str
+    token: int
+    name: str
+    value: str
+    cache: float | None = None
+    call: str | None = None
+    request: str | None = None
+
+
+def save(db: Database, steps: Sequence[Saved]) -> dict[int, bool]:
+    """Returns, for each token whose claim stands, whether its steps were stored. If not, they must be sent again."""
+    ids, tokens, names, values, seconds, calls, requests = zip(*steps, strict=True)
     rows = db.write(
-        "SELECT * FROM fanout.save_steps(%(ids)s, %(tokens)s, %(names)s, %(values)s, %(seconds)s)",
+        """SELECT * FROM fanout.save_steps(
+               %(ids)s, %(tokens)s, %(names)s, %(values)s, %(seconds)s, %(calls)s, %(requests)s)""",
         {
             "ids": arrays.plain(ids),
             "tokens": arrays.plain(tokens),
             "names": arrays.texts(names),
             "values": arrays.texts(values),
             "seconds": arrays.plain(seconds),
+            "calls": arrays.texts(calls),
+            "requests": arrays.texts(requests),
         },
     )
     return dict(rows)
 
 
-def share(db: Database, runs: Sequence[tuple[str, int, bool]]) -> None:
+def share(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
     """For each message id and token, put its item's steps in the cache, or take them out."""
     ids, tokens, shared = zip(*runs, strict=True)
     db.write(

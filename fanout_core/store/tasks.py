@@ -134,7 +134,8 @@ def create_copy(db: Database | CallerTransaction, task: NewTask, source: int) ->
         shared = uploads.of_task(session, source)
         if status(session, source) is None:
             raise NotFound(f"task {source} was deleted while its items were being copied")
-        [(task_id, first_params)] = session.rows(_CREATE, vars(task) | {"keys": "{}", "data": "{}"})
+        options = json.dumps(json.loads(task.options) | {"rerun_of": source})
+        [(task_id, first_params)] = session.rows(_CREATE, vars(task) | {"keys": "{}", "data": "{}", "options": options})
         start = 0
         while first_params is None and start < total:
             span = {"task": task_id, "source": source, "start": start, "end": min(start + _COPY_BATCH, total)}

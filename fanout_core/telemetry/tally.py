@@ -8,12 +8,15 @@ against 0.2 µs here.
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import accumulate
 from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+
+from fanout_core.model.encoding import storable
 
 Labels = tuple[str, ...]
 Counts = list[tuple[str, Labels, list[float]]]
@@ -37,8 +40,15 @@ HANDLER = Series("fanout_handler_seconds", ("queue", "job_name"), "Time in handl
 QUEUE_WAIT = Series("fanout_queue_wait_seconds", ("queue",), "Time from an item being ready to its claim.")
 LIMIT_WAIT = Series("fanout_limit_wait_seconds", ("limit",), "Time that handlers waited for a limit.")
 SETTLE = Series("fanout_settle_seconds", (), "Time of a round trip that settles outcomes and claims more work.")
-COUNTERS = (OUTCOMES, RETRIES, DEATHS)
-HISTOGRAMS = (HANDLER, QUEUE_WAIT, LIMIT_WAIT, SETTLE)
+CALLS = Series("fanout_provider_calls_total", ("provider", "model"), "Calls that a provider answered.")
+TOKENS = Series("fanout_provider_tokens_total", ("provider", "model", "kind"), "Their input and output tokens.")
+DOLLARS = Series("fanout_provider_usd_total", ("provider", "model"), "What those with a known price cost.")
+CALL = Series("fanout_provider_call_seconds", ("provider", "model"), "Time from sending a call to its whole answer.")
+COUNTERS = (OUTCOMES, RETRIES, DEATHS, CALLS, TOKENS, DOLLARS)
+HISTOGRAMS = (HANDLER, QUEUE_WAIT, LIMIT_WAIT, SETTLE, CALL)
+
+_MOST_MODELS = 50  # In a process. A model's name may come from a task's params, so the rest count as "other".
+_models: set[str] = set()
 
 
 class Tally(Collector):
@@ -48,7 +58,7 @@ class Tally(Collector):
         self._lock = threading.Lock()
         self._values: dict[tuple[str, Labels], list[float]] = {}
 
-    def count(self, series: Series, labels: Labels, amount: int = 1) -> None:
+    def count(self, series: Series, labels: Labels, amount: float = 1) -> None:
         self.add([(series.name, labels, [amount])])
 
     def observe(self, series: Series, labels: Labels, durations: Iterable[float]) -> None:
@@ -86,3 +96,18 @@ class Tally(Collector):
             for labels, values in ((key[1], values) for key, values in rows if key[0] == series.name):
                 histogram.add_metric(labels, list(zip(bounds, accumulate(values[:-1]), strict=True)), values[-1])
             yield histogram
+
+
+def count_call(
+    tally: Tally, provider: str, model: str | None, tokens: Sequence[int] | None, usd: Decimal | None, seconds: float
+) -> None:
+    model = storable(model or "", 100)
+    if len(_models) < _MOST_MODELS:
+        _models.add(model)
+    labels = provider, model if model in _models else "other"
+    tally.count(CALLS, labels)
+    tally.observe(CALL, labels, [seconds])
+    for kind, number in zip(("input", "output"), tokens or (), strict=False):
+        tally.count(TOKENS, (*labels, kind), number)
+    if usd is not None:
+        tally.count(DOLLARS, labels, float(usd))

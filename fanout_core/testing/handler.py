@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,13 +16,13 @@ from pydantic import BaseModel
 
 from fanout_core.api import Context, Job
 from fanout_core.model import money, typed
+from fanout_core.model.calls import Call
 from fanout_core.model.encoding import DATA_LIMIT, check_key, encode, encode_result
 from fanout_core.model.errors import Misuse, Parked
 from fanout_core.model.values import Item
 from fanout_core.runtime.actors.batch import one_each
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.run import Run
-from fanout_core.runtime.run.scope import current_scope
 from fanout_core.store.claims import ON_FINISH, ClaimedTask
 from fanout_core.testing.session import LimitUse, LocalContext, LocalSession, LogLine
 from fanout_core.testing.steps import LocalSteps
@@ -39,6 +40,9 @@ class ItemRun:
     puts there answers for every key. Give several runs one dict as `cache` to have them share cached steps.
     `logs` and `limits` are those of the latest call, and `spent` adds up all. Nothing is retried or timed out.
 
+    With `answers`, providers send nothing. It is a list, which is used up in order, a function of the request's body,
+    or one answer for all. A string is the model's text, another value its JSON, and an `httpx2.Response` is itself.
+
     A sleep takes no time, and a subtask runs at once. After either, the handler starts again from the top.
     `sleeps` has the seconds of each sleep, and `subtasks` each subtask. For a job with `batch`, `item` is a list.
     """
@@ -54,6 +58,7 @@ class ItemRun:
         cancelled: bool = False,
         remote: bool = False,
         cache: dict[Any, Any] | None = None,
+        answers: object = None,
     ) -> None:
         if not isinstance(job, Job):
             raise TypeError(f"give the function that @app.job decorates, not {job!r:.80}")
@@ -82,6 +87,16 @@ class ItemRun:
         self._params = typed.encode_params(params, model, schema, remote=remote)
         self._steps = LocalSteps(self)
         self._remote = remote
+        self._stand_in = None
+        if answers is not None:
+            from fanout_core.testing.answers import stand_in
+
+            self._stand_in = stand_in(answers)
+
+    @property
+    def calls(self) -> list[Call]:
+        """What its providers were asked, and what they answered, in order."""
+        return self._steps.calls()
 
     def call(self) -> Any:
         """Call the handler, sync or async, and return its result. What it raises is raised here."""
@@ -92,18 +107,22 @@ class ItemRun:
     async def acall(self) -> Any:
         """`call` for async tests, on their own event loop. A sync handler runs on a thread."""
         for run in self._runs():
-            try:
-                with _ending(run):
-                    value = await asyncio.to_thread(self._handle, run)
-                    self._keep(run, await value if inspect.iscoroutine(value) else value)
-            finally:
-                if run.steps_ended:
-                    await asyncio.wrap_future(run.steps_ended)
-                run.scope.abandon()
+            await asyncio.create_task(self._acall(run))  # A task has a context of its own.
         return self.result
 
+    async def _acall(self, run: Run) -> None:
+        run.begin()
+        try:
+            with _ending(run):
+                value = await asyncio.to_thread(self._handle, run)
+                self._keep(run, await value if inspect.iscoroutine(value) else value)
+        finally:
+            if run.steps_ended:
+                await asyncio.wrap_future(run.steps_ended)
+            run.scope.abandon()
+
     def _call(self, run: Run) -> None:
-        current_scope.set(run.scope)
+        run.begin()
         try:
             with _ending(run):
                 self._keep(run, run.call(self._handle, run))
@@ -115,7 +134,8 @@ class ItemRun:
     def _runs(self) -> Iterator[Run]:
         """A run, and another after each that has slept or made a subtask."""
         self.result, self.logs, self.limits = None, [], []
-        job = replace(self.job.definition, tasks=LocalTasks(self))
+        catalog = replace(self.job.definition.catalog, stand_in=self._stand_in)
+        job = replace(self.job.definition, tasks=LocalTasks(self), catalog=catalog, patient=False)
         task = ClaimedTask(1, self._params, self._remote, self.idempotency_key, True, 1, 0, depth=self._depth)
         actor, first = f"{job.name}.child", ON_FINISH if self._finish else 0
         for _ in range(_MOST_RUNS):
@@ -123,7 +143,8 @@ class ItemRun:
                 Claim(["", place, job.queue, actor, 1, first + place, self.attempt, 0, 0, key, None, None, None], task)
                 for place, (key, _) in enumerate(self._items)
             )
-            yield (run := Run(job, job.policy, LocalSession(self), claim, task))
+            claim.earlier_steps = self._steps.names()
+            yield (run := Run(job, replace(job.policy, timeout=math.inf), LocalSession(self), claim, task))
             if run.notes.parked is None:
                 return
             subtask, seconds = run.notes.parked

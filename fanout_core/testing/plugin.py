@@ -28,7 +28,7 @@ def fanout_worker(_fanout_server: str) -> Iterator[Callable[..., None]]:
 
     with ExitStack() as stack:
 
-        def start(app: "Fanout", threads: int = 8) -> None:
-            stack.enter_context(worker_on(_fanout_server, app, threads))
+        def start(app: "Fanout", threads: int = 8, *, answers: object = None) -> None:
+            stack.enter_context(worker_on(_fanout_server, app, threads, answers))
 
         yield start

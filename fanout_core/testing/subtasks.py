@@ -148,5 +148,5 @@ class LocalTasks:
     def _child(self, job: Job[Any], item: object, params: dict[str, Any]) -> "ItemRun":
         parent = self._parent
         child = type(parent)(job, item, params=params, remote=parent._remote, cache=parent.cache)
-        child._depth = parent._depth + 1
+        child._depth, child._stand_in = parent._depth + 1, parent._stand_in
         return child

@@ -12,15 +12,17 @@ from fanout_core.embedded import embedded_database
 from fanout_core.model.errors import InvalidInput
 from fanout_core.store.temporary_database import temporary_database
 from fanout_core.supervisor.inline import inline_worker
+from fanout_core.testing.answers import stand_in
 
 
 @contextmanager
-def throwaway_worker(app: Fanout, threads: int = 8) -> Iterator[None]:
+def throwaway_worker(app: Fanout, threads: int = 8, *, answers: object = None) -> Iterator[None]:
     """For the length of the block, point the app at a new, empty Postgres and run its jobs on `threads` threads.
 
     The database that the app or FANOUT_DATABASE_URL names is never touched. It needs the extra `embedded`.
+    With `answers`, as for an ItemRun, the app's providers send nothing.
     """
-    with throwaway_server() as server, worker_on(server, app, threads):
+    with throwaway_server() as server, worker_on(server, app, threads, answers):
         yield
 
 
@@ -32,11 +34,12 @@ def throwaway_server() -> Iterator[str]:
 
 
 @contextmanager
-def worker_on(server: str, app: Fanout, threads: int) -> Iterator[None]:
+def worker_on(server: str, app: Fanout, threads: int, answers: object) -> Iterator[None]:
     """Run the app on a new database of that throwaway server."""
     if app.broker.session is not None:
         raise InvalidInput("this app already has a running worker")
-    with temporary_database(server) as url, redirected(app, url):
+    answering = patch.object(app.catalog, "stand_in", None if answers is None else stand_in(answers))
+    with temporary_database(server) as url, redirected(app, url), answering:
         app.migrate()
         with inline_worker(app, threads):
             yield

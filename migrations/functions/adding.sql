@@ -14,7 +14,7 @@ BEGIN
         data = taken.data, version = version + 1, previous_result = NULL, result_bytes = 0, error = NULL,
         attempts = 0, retries = 0, deferrals = 0, due_at = NULL, sleeping = false
     FROM taken WHERE ctid = taken.address;
-    DELETE FROM fanout.step WHERE task_id = p_task AND position = ANY (p_positions);
+    PERFORM fanout.forget_steps(p_task, p_positions, NULL);
 END $$;
 
 -- Revoke the runs of these items, so that no outcome or step of theirs counts, and cancel their open subtasks.

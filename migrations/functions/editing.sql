@@ -32,6 +32,7 @@ BEGIN
         queue = CASE WHEN closed THEN fanout.queue_for(job, queue) ELSE queue END,
         progress_at = clock_timestamp()
     WHERE id = p_task RETURNING * INTO t;
+    PERFORM fanout.list_earlier_subtasks(t.id) WHERE t.maps AND p_succeeded + p_failed + p_cancelled > 0;
     IF closed THEN
         DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -2);
         PERFORM fanout.restart_task(t.id);

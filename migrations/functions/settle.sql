@@ -43,7 +43,7 @@ BEGIN
             finish_error = nullif(concat_ws('; ', CASE p_outcome WHEN 'failed' THEN p_payload END,
                 CASE WHEN has_on_item THEN fanout.on_item_failures(id) END), '')
         WHERE id = m.task_id;
-        DELETE FROM fanout.step WHERE task_id = m.task_id AND position = -2 AND p_outcome = 'succeeded';
+        PERFORM fanout.drop_steps(m.task_id, '{-2}') WHERE p_outcome = 'succeeded';
         PERFORM fanout.tell_parent(t) FROM fanout.task t WHERE id = m.task_id AND parent_id IS NOT NULL;
         PERFORM pg_notify('fanout_task', m.task_id::text);
     ELSE
@@ -63,7 +63,7 @@ BEGIN
         RETURN;
     END IF;
     DELETE FROM fanout.queue WHERE message_id = m.message_id;
-    DELETE FROM fanout.step WHERE task_id = m.task_id AND position = -5;
+    PERFORM fanout.drop_steps(m.task_id, '{-5}');
     SELECT * INTO t FROM fanout.task WHERE id = m.task_id AND pauses > told;
     IF FOUND THEN
         t.pauses := told + 1;
@@ -145,7 +145,7 @@ BEGIN
     END IF;
 
     -- A traceback rides behind its error's text, so that the outcomes that have none pay nothing for it.
-    IF p_outcome IN ('failed', 'retry', 'probed') AND m.task_id IS NOT NULL THEN
+    IF p_outcome IN ('failed', 'retry', 'probed', 'progressed') AND m.task_id IS NOT NULL THEN
         traceback := nullif(split_part(p_payload, E'\x1etraceback\x1e', 2), '');
         p_payload := split_part(p_payload, E'\x1etraceback\x1e', 1);
     END IF;
@@ -178,6 +178,11 @@ BEGIN
         -- Or the same few items would come due, probe and fail until their retries were spent.
         p_outcome := 'retry';
         m.rank := greatest(m.rank, (SELECT last_rank + 1 FROM fanout.task WHERE id = m.task_id AND m.position >= 0));
+    ELSIF p_outcome = 'progressed' THEN
+        -- It is a retry in all but its cost.
+        p_outcome := 'retry';
+        UPDATE fanout.queue SET attempt = attempt - 1 WHERE message_id = m.message_id;
+        UPDATE fanout.item SET retries = retries - 1 WHERE task_id = m.task_id AND position = m.position;
     ELSIF p_outcome = 'split' THEN
         m.batch_most := (m.batch_size + 1) / 2;
         p_outcome := 'released';
@@ -249,9 +254,10 @@ BEGIN
     END IF;
 
     -- Steps only serve a later run, and an item that succeeded has none.
-    DELETE FROM fanout.step s
-    WHERE s.task_id = p_task AND s.position = ANY (p_positions)
-        AND (SELECT state FROM fanout.item WHERE task_id = p_task AND position = s.position) = 'succeeded';
+    IF EXISTS (SELECT FROM fanout.step WHERE task_id = p_task) THEN
+        PERFORM fanout.drop_steps(p_task, ARRAY(
+            SELECT position FROM fanout.item WHERE task_id = p_task AND position = ANY (p_positions) AND state = 'succeeded'));
+    END IF;
     RETURN counted;
 END $$;
 

@@ -1,21 +1,25 @@
 -- A step with a key is stored under its name, chr(31) and the key's digest of 64 characters.
 
 -- Store a set of steps. Each is meant for the cache, for p_cache seconds, if that is not null: see fanout.share_steps.
+-- A provider's call also has its record and its request: see calls.sql.
 -- The first value for a name stays. Returns a row for each claim that stands, which says whether
 -- its steps were stored. They were not if its message is locked: waiting for it could deadlock with a settle.
-CREATE OR REPLACE FUNCTION fanout.save_steps(p_ids uuid[], p_tokens bigint[], p_names text[], p_values text[], p_cache float8[])
+CREATE OR REPLACE FUNCTION fanout.save_steps(p_ids uuid[], p_tokens bigint[], p_names text[], p_values text[], p_cache float8[],
+    p_calls jsonb[], p_requests text[])
 RETURNS TABLE (claim_token bigint, stored boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
     WITH locked AS MATERIALIZED (
-        SELECT m.*, s.name, s.value, s.cache
-        FROM unnest(p_ids, p_tokens, p_names, p_values, p_cache) s(id, token, name, value, cache), LATERAL (
+        SELECT m.*, s.name, s.value, s.cache, s.call, s.request
+        FROM unnest(p_ids, p_tokens, p_names, p_values, p_cache, p_calls, p_requests) s(id, token, name, value, cache, call, request), LATERAL (
             SELECT q.task_id, q.position, q.token FROM fanout.queue q
             WHERE q.message_id = s.id AND q.token = s.token FOR SHARE SKIP LOCKED) m
     ), saved AS (
-        INSERT INTO fanout.step (task_id, position, name, value, cached_at, cache)
-        SELECT task_id, position, name, value::json, CASE WHEN cache IS NOT NULL THEN clock_timestamp() END, cache FROM locked
+        INSERT INTO fanout.step (task_id, position, name, value, cached_at, cache, call, request, refreshed_by)
+        SELECT task_id, position, name, value::json, CASE WHEN cache IS NOT NULL THEN clock_timestamp() END, cache,
+            call - 'refreshed_by', request::json, CASE WHEN call IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(call -> 'refreshed_by')) END
+        FROM locked
         ON CONFLICT DO NOTHING
     )
     -- A message may come free between two of its steps, so it counts only if all of them were stored.
@@ -72,9 +76,10 @@ BEGIN
             AND (SELECT left(w.name, -65) = ANY (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE)),
         own.value IS NULL,
         CASE WHEN w.others THEN (
-            SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 AND name <> w.name THEN value::text END), '{}') FROM (
-                SELECT s.name, s.value, sum(CASE WHEN s.name = w.name THEN 0 ELSE octet_length(s.value::text) END) OVER (ORDER BY s.name) AS bytes
-                FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at) sized) END
+            SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 THEN text END), '{}') FROM (
+                SELECT name, text, sum(octet_length(text)) OVER (ORDER BY name) AS bytes FROM (
+                    SELECT s.name, CASE WHEN s.name <> w.name AND (s.call -> 'discarded') IS NULL THEN s.value::text END AS text
+                    FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at OFFSET 0) wanted) sized) END
     FROM unnest(p_tasks, p_positions, p_names, p_cache, p_others) WITH ORDINALITY w(task, at, name, cache, others, n)
         LEFT JOIN LATERAL (SELECT value FROM fanout.step s WHERE (s.task_id, s.position, s.name) = (w.task, w.at, w.name) LIMIT 1) own ON true
         LEFT JOIN LATERAL (SELECT job, group_name, refresh FROM fanout.task WHERE id = w.task LIMIT 1) t ON true
@@ -92,5 +97,5 @@ BEGIN
     UPDATE fanout.item SET refresh = p_names, refreshed = coalesce(refreshed, '{}') || (
         SELECT jsonb_object_agg(name, coalesce((refreshed -> name)::integer, 0) + 1) FROM unnest(p_names) name)
     WHERE task_id = p_task AND position = ANY (p_positions);
-    DELETE FROM fanout.step WHERE task_id = p_task AND position = ANY (p_positions) AND split_part(name, chr(31), 1) = ANY (p_names);
+    PERFORM fanout.forget_steps(p_task, p_positions, p_names);
 END $$;

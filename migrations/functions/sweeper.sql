@@ -157,6 +157,7 @@ BEGIN
     ELSE
         DELETE FROM fanout.step WHERE task_id = d.task_id;
         DELETE FROM fanout.spending WHERE task_id = d.task_id;
+        DELETE FROM fanout.reservation WHERE root_id = d.task_id;
         DELETE FROM fanout.outbox WHERE task_id = d.task_id;
         DELETE FROM fanout.parked WHERE task_id = d.task_id;
         DELETE FROM fanout.queue WHERE message_id BETWEEN fanout.message_id(d.task_id, 0) AND fanout.message_id(d.task_id, -1);

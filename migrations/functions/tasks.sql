@@ -27,20 +27,24 @@ DECLARE
     parent fanout.task;
     parent_position integer := p_options ->> 'position';
     for_script boolean := p_options ->> 'script_only' IS NOT NULL;
+    sources bigint[];
     amounts jsonb := CASE WHEN p_options ->> 'budget' IS NOT NULL THEN fanout.add_amounts(NULL, p_options -> 'budget') END;
 BEGIN
     IF parent_position IS NOT NULL THEN
         SELECT * INTO parent FROM fanout.task WHERE id = (p_options ->> 'parent')::bigint;
         for_script := for_script AND parent.script_only;
     END IF;
-    IF p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) AND p_options ->> 'budget' IS NULL THEN
+    IF for_script OR parent.id IS NOT NULL OR p_options ->> 'rerun_of' IS NOT NULL THEN
+        sources := fanout.sources_of(p_job, p_options);
+    END IF;
+    IF sources IS NULL AND p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) AND p_options ->> 'budget' IS NULL THEN
         SELECT CASE WHEN parent.id IS NULL THEN fanout.joining_rank(p_job, p_queue, p_priority, p_options ->> 'group')
             ELSE fanout.subtask_rank(parent, p_job, p_queue, 9223372036854775807) END
         INTO after_rank FROM fanout.worker
         WHERE p_queue = ANY (queues) AND actors ? (p_job || '.child') AND expires_at > moment LIMIT 1;
     END IF;
     INSERT INTO fanout.task (job, queue, key, priority, params, remote, max_failed, max_failed_percent, has_finish, group_name,
-        parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, script_only, has_on_pause, submitted_budget,
+        parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, script_only, by_run, inherits, inherits_all, has_on_pause, submitted_budget,
         budget, sample, first_sample, has_on_item, created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
     VALUES (p_job, p_queue, p_key, coalesce(parent.priority, p_priority), p_params, p_remote, p_max_failed, p_max_failed_percent,
         p_has_finish, coalesce(parent.group_name, p_options ->> 'group'), parent.id, coalesce(parent.root_id, parent.id),
@@ -50,7 +54,8 @@ BEGIN
             parent.refresh || (SELECT refresh FROM fanout.item WHERE item.task_id = parent.id AND position = parent_position)
             WHEN p_options ->> 'refresh' IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(p_options -> 'refresh')) END,
         p_options ->> 'trace', p_options ->> 'scheduled' IS NOT NULL, p_total IS NULL,
-        for_script, p_options ->> 'has_on_pause' IS NOT NULL, amounts, amounts,
+        for_script, for_script AND parent.id IS NULL, sources, coalesce(parent.inherits_all, p_options ->> 'rerun_of' IS NOT NULL),
+        p_options ->> 'has_on_pause' IS NOT NULL, amounts, amounts,
         (p_options ->> 'sample')::integer, (p_options ->> 'sample')::integer,
         coalesce((p_options ->> 'has_on_item')::boolean, (SELECT has_on_item FROM fanout.job WHERE name = p_job), false),
         moment, p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0),
@@ -106,7 +111,7 @@ BEGIN
     DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1);
     IF t.finishing THEN
         -- What an earlier on_finish stored was made from other outcomes.
-        DELETE FROM fanout.step WHERE task_id = t.id AND position = -2 AND p_succeeded + p_failed + p_cancelled > 0;
+        PERFORM fanout.drop_steps(t.id, '{-2}') WHERE p_succeeded + p_failed + p_cancelled > 0;
         PERFORM fanout.enqueue_control(t, -2) WHERE NOT (t.has_on_item AND fanout.has_message(t.id, -3));
     ELSIF t.parent_id IS NOT NULL THEN
         PERFORM fanout.tell_parent(t);

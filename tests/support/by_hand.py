@@ -43,7 +43,7 @@ class HandWorker:
         self.settle_and_claim(self.settle_and_claim(free_threads=1, children=False))
 
     def save_step(self, run, name, value):
-        return steps.save(self.db, [(run.message_id, run.token, name, value, None)]).get(run.token)
+        return steps.save(self.db, [steps.Saved(run.message_id, run.token, name, value)]).get(run.token)
 
     def ask_limit(self, key, *runs, cost=1, burst=0, in_use=0, probing=0, **news):
         """Make these runs the line for a limit's key, and pass on any news of it. Returns how many are granted."""

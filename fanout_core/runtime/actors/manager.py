@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 def manage(run: Run) -> None:
     undispatched = run.task.undispatched if run.task.frozen else _freeze(run)
+    if run.task.inherits:
+        _write(run, managing.inherit)
     # The transaction that settles this message dispatches the last batch.
     while undispatched > managing.DISPATCH_BATCH:
         if run.session.host.shared.draining:

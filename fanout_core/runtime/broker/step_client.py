@@ -1,6 +1,7 @@
 """The thread that reads and stores steps for all of a process's runs, a set to a statement."""
 
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty
@@ -25,23 +26,28 @@ _GATHER = 0.005  # Seconds that the runs which a statement has served get to com
 log = structlog.get_logger(__name__)
 
 
-class _Request(NamedTuple):
+Statement = Callable[[Database, Sequence[Any]], Sequence[Any] | None]
+
+
+class _Read(NamedTuple):
     claim: Claim
     name: str
-    value: str | None  # None asks for the stored one.
     cache: float | None
-    answer: Future[Any]
-    copy: bool
-
-    @property
-    def needless(self) -> bool:
-        return self.copy and self.claim.ended_at > 0
+    answer: Future[Found]
 
 
-class _Sharing(NamedTuple):
+class _Write(NamedTuple):
     claim: Claim
-    shared: bool
-    answer: Future[None]
+    step: steps.Saved
+    copy: bool
+    answer: Future[str | None]
+
+
+class _Sequel(NamedTuple):
+    claim: Claim
+    statement: Statement
+    row: tuple[Any, ...]
+    answer: Future[Any]
 
 
 def known(value: T) -> Future[T]:
@@ -65,10 +71,10 @@ class StepClient:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._inbox: Mailbox[_Request | _Sharing | None] = Mailbox()
-        self._reads: list[_Request] = []
-        self._writes: list[_Request] = []
-        self._sharings: list[_Sharing] = []
+        self._inbox: Mailbox[_Read | _Write | _Sequel | None] = Mailbox()
+        self._reads: list[_Read] = []
+        self._writes: list[_Write] = []
+        self._sequels: list[_Sequel] = []
         self._closing = False
 
     def load(self, claim: Claim, name: str, cache: float | None) -> Future[Found]:
@@ -76,22 +82,36 @@ class StepClient:
         earlier = claim.earlier_steps
         if earlier and (value := earlier.get(name)) is not None:
             return known(Found(value))
-        if cache or earlier is None or name in earlier or name in claim.steps_stored:
-            return self._ask(claim, name, None, cache)
-        return _NO_VALUE
+        if not (cache or earlier is None or name in earlier or name in claim.steps_stored):
+            return _NO_VALUE
+        self._inbox.put(request := _Read(claim, name, cache, _pending()))
+        return request.answer
 
-    def save(self, claim: Claim, name: str, value: str, cache: float | None, copy: bool = False) -> Future[str | None]:
+    def save(
+        self,
+        claim: Claim,
+        name: str,
+        value: str,
+        cache: float | None,
+        copy: bool = False,
+        call: tuple[str | None, str | None] = (None, None),
+    ) -> Future[str | None]:
         """The future gives the value once it is stored, or None if the claim no longer stands.
 
-        A `copy` of a cached value is dropped if its run has ended by then.
+        A `copy` of a cached value is dropped if its run has ended by then. `call` is a record and a request.
         """
         claim.steps_stored.add(name)
-        return self._ask(claim, name, value, cache, copy)
+        step = steps.Saved(claim.message_id, claim.token, name, value, cache, *call)
+        self._inbox.put(request := _Write(claim, step, copy, _pending()))
+        return request.answer
 
-    def share(self, claim: Claim, shared: bool) -> Future[None]:
-        """Put those of the item's steps that have `cache` in the cache, or take them out."""
-        self._inbox.put(sharing := _Sharing(claim, shared, _pending()))
-        return sharing.answer
+    def then(self, claim: Claim, statement: Statement, *values: object) -> Future[Any]:
+        """Give `statement` a row of the claim's message id, its token and these values, in a set with other runs' rows.
+
+        That follows the steps and the spending that the run has stored so far. The future gives the row's answer.
+        """
+        self._inbox.put(request := _Sequel(claim, statement, (claim.message_id, claim.token, *values), _pending()))
+        return request.answer
 
     def close(self) -> None:
         self._closing = True
@@ -103,7 +123,7 @@ class StepClient:
             try:
                 with progress.attempt():
                     coming = self._write() + self._read()
-                    self._share()
+                    self._follow_up()
                 failures = 0
                 if not self._has_requests():
                     self._inbox.gather(coming, _GATHER)
@@ -113,22 +133,16 @@ class StepClient:
                 failures += 1
                 time.sleep(reconnect_delay(failures))
 
-    def _ask(self, claim: Claim, name: str, value: str | None, cache: float | None, copy: bool = False) -> Future[Any]:
-        self._inbox.put(request := _Request(claim, name, value, cache, _pending(), copy))
-        return request.answer
-
     def _has_requests(self) -> bool:
-        return bool(self._reads or self._writes or self._sharings)
+        return bool(self._reads or self._writes or self._sequels)
 
     def _collect(self) -> bool:
         """Wait for requests. Returns false once it is closed and has none."""
+        lists: dict[type, list[Any]] = {_Read: self._reads, _Write: self._writes, _Sequel: self._sequels}
         while self._inbox or not (self._has_requests() or self._closing):
             with suppress(Empty):
-                request = self._inbox.get(timeout=60)
-                if isinstance(request, _Sharing):
-                    self._sharings.append(request)
-                elif request:
-                    (self._reads if request.value is None else self._writes).append(request)
+                if request := self._inbox.get(timeout=60):
+                    lists[type(request)].append(request)
         return self._has_requests()
 
     def _read(self) -> int:
@@ -147,12 +161,21 @@ class StepClient:
             request.answer.set_result(value)
         return len(batch) + sum(value.cached and value.value is not None for value in values)
 
-    def _share(self) -> None:
-        if batch := self._sharings[:_READ_BATCH]:
-            steps.share(self._db, [(each.claim.message_id, each.claim.token, each.shared) for each in batch])
-            del self._sharings[: len(batch)]
-            for each in batch:
-                each.answer.set_result(None)
+    def _follow_up(self) -> None:
+        """Run one statement. No run's rows overtake each other, or its steps."""
+        behind, batch, rest = {write.claim.token for write in self._writes}, list[_Sequel](), []
+        for each in self._sequels:
+            if each.claim.token in behind or len(batch) == _BATCH or (batch and each.statement != batch[0].statement):
+                behind.add(each.claim.token)
+                rest.append(each)
+            else:
+                batch.append(each)
+        if batch:
+            ledger.write(self._db, (each.claim for each in batch))
+            answers = batch[0].statement(self._db, [each.row for each in batch]) or [None] * len(batch)
+            self._sequels = rest
+            for each, answer in zip(batch, answers, strict=True):
+                each.answer.set_result(answer)
 
     def _write(self) -> int:
         """Returns how many requests its answers should soon bring."""
@@ -160,18 +183,18 @@ class StepClient:
         for request in self._writes[:_BATCH]:
             if size < _BATCH_BYTES:
                 batch.append(request)
-                size += len(request.value or "")
+                size += len(request.step.value) + len(request.step.request or "")
         if not batch:
             return 0
         ledger.write(self._db, (request.claim for request in batch))
-        rows = [(r.claim.message_id, r.claim.token, r.name, r.value, r.cache) for r in batch if not r.needless]
+        rows = [request.step for request in batch if not (request.copy and request.claim.ended_at)]
         stored = steps.save(self._db, rows) if rows else {}
         del self._writes[: len(batch)]
         for request in batch:
             if (done := stored.get(request.claim.token)) is False:
                 self._writes.append(request)
             else:
-                request.answer.set_result(request.value if done else None)
+                request.answer.set_result(request.step.value if done else None)
         if not all(stored.values()):
             time.sleep(0.005)
         return sum(not request.copy for request in batch)

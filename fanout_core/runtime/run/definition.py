@@ -28,3 +28,4 @@ class Definition:
     on_pause: Callable[[Any, Any], Any] | None = None
     on_item: Callable[..., Any] | None = None
     batch: int | None = None
+    patient: bool = True  # Its providers' calls wait out 429s and outages. In a test with no database they do not.

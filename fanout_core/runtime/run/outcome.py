@@ -23,10 +23,15 @@ from fanout_core.model.states import Outcome
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run.tracebacks import with_traceback
-from fanout_core.store.claims import MANAGER, ON_FINISH, ON_ITEM
+from fanout_core.store.claims import MANAGER, ON_FINISH, ON_ITEM, ON_PAUSE
 
 MAX_DEFERRALS = 100
-_SUBJECTS: dict[int | None, str] = {MANAGER: "manager", ON_FINISH: "on_finish", ON_ITEM: "on_item"}
+_SUBJECTS: dict[int | None, str] = {
+    MANAGER: "manager",
+    ON_FINISH: "on_finish",
+    ON_ITEM: "on_item",
+    ON_PAUSE: "on_pause",
+}
 
 log = structlog.get_logger(__name__)
 
@@ -35,7 +40,7 @@ class Notes:
     """What a run's limits, sleeps and subtasks have seen that bears on its outcome."""
 
     replayed: str | None = None  # The latest of its steps whose value was stored or cached already.
-    misuse: Misuse | None = None  # What fails it, even if the handler has caught that.
+    progressed = False  # It got further with its providers' calls than any run before it.
     spent_outside_steps = False
     probed = False  # One of its calls probed an outage, and failed.
     parked: tuple[str | None, float] | None = None  # The subtask that it waits for, if any, and the delay.
@@ -80,6 +85,10 @@ def record_error(
         log.debug(f"{subject}_deferred", error=text, retry_in=round(wait, 3))
     else:
         outcome, delay = policy.after_error(claim.attempt)
+        if notes.progressed and policy.retries:
+            outcome, delay = Outcome.PROGRESSED, policy.after_error(1)[1]
+        elif notes.probed and outcome is Outcome.RETRY:
+            outcome = Outcome.PROBED
         if isinstance(error, RetryLater):
             outcome, text = Outcome.FAILED, f"it raised RetryLater more than {MAX_DEFERRALS} times"
         # A PermanentError is the handler's own word; anything else may be a bug, which needs its traceback.
@@ -95,13 +104,15 @@ def record_error(
             _fail(claim, subject, text, trace)
         else:
             delay = delay if grade.retry_after is None else grade.retry_after
-            claim.conclude(Outcome.PROBED if notes.probed else Outcome.RETRY, with_traceback(text, claim.error), delay)
+            claim.conclude(outcome, with_traceback(text, claim.error), delay)
             log.warning(f"{subject}_retrying", error=text, retry_in=round(delay or 0, 3))
 
 
 def _pause(claim: Claim, reason: str) -> None:
     if claim.position == ON_FINISH:  # Nothing would hold it back, so it would run again at once, for ever.
         _fail(claim, "on_finish", f"on_finish cannot pause a closed task: {reason}", None)
+    elif claim.position == ON_PAUSE:
+        _fail(claim, "on_pause", f"on_pause cannot pause its task: {reason}", None)
     else:
         claim.conclude(Outcome.PAUSED, reason)
         log.warning("task_paused", reason=reason)

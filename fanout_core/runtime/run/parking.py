@@ -38,6 +38,10 @@ class Tasks(Protocol):
         """The subtask, once it has closed and its `on_finish` has ended."""
 
 
+class _SleepsStep(Step):
+    _of_handler = False
+
+
 class Sleep:
     """One use of `ctx.sleep`. Its step holds its end. Each use of a name in one run is another sleep."""
 
@@ -49,7 +53,7 @@ class Sleep:
             raise Misuse(str(error), "seconds") from None
         self._run, sleeps = run, stored_name(name, "ctx.sleep")
         number = run.uses[sleeps] = run.uses.get(sleeps, 0) + 1
-        self._step = Step(run, name, ["ctx.sleep", number], None, None, for_sleep=True)
+        self._step = _SleepsStep(run, name, ["ctx.sleep", number], None, None)
 
     def take(self) -> None:
         self._park_until(self._step.take(self._end))

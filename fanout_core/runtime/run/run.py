@@ -4,11 +4,12 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from fanout_core.model import grading, typed
-from fanout_core.model.errors import Parked
+from fanout_core.model.errors import Misuse, OutsideRun, Parked
 from fanout_core.model.states import Outcome
 from fanout_core.model.values import Params
 from fanout_core.runtime.broker.session import Session
@@ -17,6 +18,7 @@ from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run import outcome
 from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.scope import Call, Scope, current_scope
+from fanout_core.store import steps
 from fanout_core.store.claims import ClaimedTask
 from fanout_core.telemetry.traces import NO_SPAN, Span
 
@@ -25,9 +27,21 @@ T = TypeVar("T")
 _parse = json.JSONDecoder().raw_decode  # Stored params have no space around them, which `loads` would search for.
 
 
+current_run: ContextVar["Run | None"] = ContextVar("fanout_run", default=None)
+
+
+class Answers(Protocol):
+    """What providers have answered in a run."""
+
+    def judge(self, run: "Run", error: BaseException) -> None:
+        """The run ends with this error, which some of the answers may have caused."""
+
+
 class Run:
     steps_ended: Future[None] | None = None  # Set if the handler ended with steps that are worth waiting for.
     caches = False  # Its item has steps of its own that are meant for the cache.
+    answers: Answers | None = None
+    _fatal: BaseException | None = None
 
     def __init__(self, job: Definition, policy: Policy, session: Session, claim: Claim, task: ClaimedTask) -> None:
         self.job = job
@@ -85,6 +99,12 @@ class Run:
         result: T = value
         return result
 
+    def begin(self) -> None:
+        """Make it the run of the current context, and start its timeout."""
+        current_scope.set(self.scope)
+        current_run.set(self)
+        self.scope.timeout.start()
+
     def note_paid(self) -> Call | None:
         """Note a payment that a later run would make again, until the step around it is stored. Returns that step."""
         with self.scope.timeout.lock:
@@ -94,8 +114,7 @@ class Run:
 
     def _begin(self) -> Span:
         span = self.session.tracer.run(self.claim) if self.session.tracer else NO_SPAN
-        current_scope.set(self.scope)
-        self.scope.timeout.start()
+        self.begin()
         return span
 
     async def _guarded(self, awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
@@ -104,15 +123,28 @@ class Run:
         except BaseException as error:  # SystemExit too, which would stop the loop for every other item.
             return None, error
 
+    def end_with(self, error: BaseException) -> None:
+        """Make this the run's error, even if the handler catches what unwinds it. Its result would have a hole."""
+        self._fatal = self._fatal or error
+
+    def wait_for_storing(self, stored: Future[Any]) -> None:
+        """Have the run's outcome wait for this."""
+        self.scope.wait_for_storing(self.scope.timeout.stand_still(stored))
+
     def close(self, error: BaseException | None) -> BaseException | None:
         """The handler has returned, or raised this. Returns the error that the run ends with, if any."""
-        # If the handler caught one of these, its result was made without a value that it asked for.
-        error = self.notes.misuse or error or (Parked() if self.notes.parked else None)
+        if self._fatal and error and error is not self._fatal:
+            self._fatal.with_traceback(error.__traceback__)
+        error = self._fatal or error or (Parked() if self.notes.parked else None)
+        if isinstance(error, OutsideRun):
+            error = Misuse(str(error)).with_traceback(error.__traceback__)
         for copy in self.copies if error is not None else ():  # Only a later run needs them.
-            self.scope.wait_for_storing(copy)
+            self.wait_for_storing(copy)
         if self.caches:
             shared = error is None or not grading.may_be_bad_value(error)
-            self.scope.wait_for_storing(self.scope.timeout.stand_still(self.session.steps.share(self.claim, shared)))
+            self.wait_for_storing(self.session.steps.then(self.claim, steps.share, shared))
+        if self.answers and error is not None:
+            self.answers.judge(self, error)
         self.steps_ended = self.scope.close(error)
         self.uses.clear()  # Or the run would wait for the garbage collector.
         return error

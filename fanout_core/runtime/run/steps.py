@@ -31,12 +31,18 @@ class Step:
     """One use of `ctx.step` or `ctx.astep`. It ends when its value is stored, even if nobody waits for that."""
 
     _raised = False
+    _of_handler = True  # The handler named it, and Fanout did not make it for a sleep or a provider's call.
 
     def __init__(
-        self, run: Run, name: str, key: object, cache: float | None, returns: object, for_sleep: bool = False
+        self,
+        run: Run,
+        name: str,
+        key: object,
+        cache: float | None,
+        returns: object,
     ) -> None:
         self._name, self._stored_as = name, stored_name(name, key)
-        if run.job.batch and run.claim.counts_in_cap:
+        if self._of_handler and run.job.batch and run.claim.counts_in_cap:
             raise Misuse(
                 "a batch's handler has no steps, since a later run may have other items; keep its work to one call"
             )
@@ -49,9 +55,8 @@ class Step:
             raise Misuse(f"the step {name!r} has `cache`, so it needs a `key` that holds all its inputs", "cache")
         raise_if_late()
         self._run = run
-        self._for_sleep = for_sleep
         self._call: Call = run.scope.begin("step")
-        self._call.name = name
+        self._call.name, self._call.stored_as = name, self._stored_as
         self._alone: asyncio.Task[Any] | Future[Any] | None = None  # What finishes it, if its caller has left.
         if key is None:
             self._be_the_only_use()
@@ -149,7 +154,10 @@ class Step:
     def _check_may_call(self) -> None:
         """A run that is handed back here loses nothing, since all that it has paid for is stored."""
         run = self._run
-        if run.scope.closed or run.claim.must_stop(run.session.host.shared.draining):
+        if run.scope.closed:
+            raise Interrupted
+        if run.claim.must_stop(run.session.host.shared.draining):
+            run.end_with(Interrupted())
             raise Interrupted
 
     def _load(self) -> Future[Found]:
@@ -165,23 +173,25 @@ class Step:
             run.copies.append(run.session.steps.save(run.claim, self._stored_as, found.value, None, copy=True))
         elif self._cache:
             run.caches = True
-        if not self._for_sleep:
+        if self._of_handler:
             run.notes.replayed = self._name
         return found.value
 
     def _store(self, value: object) -> Future[str | None]:
         self._call.storing = True
         try:
-            text = encode_result(value, f"the step {self._name!r}")
-            cache = self._cache if self._cache and self._fits(text) else None
+            stored = self._run.scope.timeout.stand_still(self._save(value))
         except BaseException:
             self._call.storing = False
             raise
-        run = self._run
-        run.caches |= cache is not None
-        stored = run.scope.timeout.stand_still(run.session.steps.save(run.claim, self._stored_as, text, cache))
         stored.add_done_callback(self._end_stored)
         return stored
+
+    def _save(self, value: Any) -> Future[str | None]:
+        run, text = self._run, encode_result(value, f"the step {self._name!r}")
+        cache = self._cache if self._cache and self._fits(text) else None
+        run.caches |= cache is not None
+        return run.session.steps.save(run.claim, self._stored_as, text, cache)
 
     def _end_stored(self, _stored: object) -> None:
         with self._run.scope.timeout.lock:
@@ -230,5 +240,6 @@ def stored_name(name: str, key: object) -> str:
 
 def used_twice(run: Run, what: str, remedy: str) -> Misuse:
     """The error fails the item even if the handler catches it."""
-    run.notes.misuse = Misuse(f"{what} is used twice in one run, and would give its first value both times; {remedy}")
-    return run.notes.misuse
+    error = Misuse(f"{what} is used twice in one run, and would give its first value both times; {remedy}")
+    run.end_with(error)
+    return error

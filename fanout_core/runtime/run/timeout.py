@@ -149,6 +149,10 @@ class Timeout:
             self._task.cancel()
 
 
+def any_run_under_way() -> bool:
+    return bool(_watched)
+
+
 def raise_if_late() -> None:
     """Raise this thread's TimedOut, if it is due. Code that is seldom found outside Fanout's gets it this way."""
     if (timeout := _late.get(threading.get_ident())) and timeout._task is None and timeout.disarm():

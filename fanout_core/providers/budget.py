@@ -1,0 +1,56 @@
+"""Holding one call to its task's budget."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from decimal import Decimal
+
+from fanout_core.model.errors import Interrupted, PauseTask
+from fanout_core.providers import pricing, protocols
+from fanout_core.providers.answers import RunAnswers
+from fanout_core.providers.provider import Provider
+from fanout_core.providers.request import Request
+from fanout_core.providers.waits import Awaiting, pause
+from fanout_core.runtime.run.run import Run
+from fanout_core.store import calls
+
+_NEEDS = 0.9  # The share of a call's estimate that must fit if it is the only call, so that a near miss is no miss.
+
+
+@asynccontextmanager
+async def reserved(
+    run: Run, provider: Provider, request: Request, url: str, model: str | None, waits: Awaiting
+) -> AsyncIterator[None]:
+    """Wait until the call's estimate fits beside the others in flight. The block must spend what the call did cost.
+
+    Raises Interrupted if it can never fit, which has paused the task. Hooks are not held to the budget.
+    """
+    names = {"usd", "tokens"}.intersection(run.task.budget_names or ())
+    if not (names and model and run.claim.counts_in_cap) or protocols.is_free(request.path):
+        yield
+        return
+    estimate, number = provider.estimates.get(run.job.name, model), next(RunAnswers.of(run).numbers)
+    call, asked, delay = object(), False, 0.01
+    try:
+        while True:
+            tokens = estimate.of(request.size, protocols.most_output(request.fields))
+            usd = pricing.expected_usd(provider, url, model, tokens) if "usd" in names else Decimal(0)
+            if usd is None:
+                raise PauseTask(
+                    f"its budget is in usd, and the model {model!r:.100} has no known price; give it one in the "
+                    f"`prices` of the provider {provider.name!r}, or use a budget in tokens"
+                )
+            if provider.estimates.take_turn(estimate, call):
+                amounts, needs = {"usd": usd, "tokens": Decimal(tokens.total)}, _NEEDS if estimate.calls else 0
+                asked = True
+                answer = run.session.steps.then(run.claim, calls.reserve, run.task.root, number, amounts, needs)
+                if granted := await waits.result(run.scope.timeout.stand_still(answer)):
+                    break
+                if granted is False:
+                    raise Interrupted
+            await pause(run, waits, delay := min(2 * delay, 0.25))
+        yield
+    finally:
+        if estimate.trial is call:
+            estimate.trial = None
+        if asked:
+            run.session.steps.then(run.claim, calls.reserve, run.task.root, number, None, 0)

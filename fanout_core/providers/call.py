@@ -1,0 +1,173 @@
+"""One call through a provider. It is a step, named after the provider and keyed by its request."""
+
+import asyncio
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import httpx2
+
+from fanout_core.model.calls import ANSWER_LIMIT, Answer
+from fanout_core.model.encoding import dumps, storable
+from fanout_core.model.errors import Interrupted, Misuse
+from fanout_core.providers import pricing, protocols
+from fanout_core.providers.answers import Given, RunAnswers, times_discarded
+from fanout_core.providers.estimates import Tokens
+from fanout_core.providers.pools import Pools
+from fanout_core.providers.provider import Provider
+from fanout_core.providers.request import Request, holds_credential
+from fanout_core.providers.sending import Reply, Sender
+from fanout_core.providers.waits import Awaiting, finish
+from fanout_core.runtime.broker.step_client import known
+from fanout_core.runtime.run.run import Run
+from fanout_core.runtime.run.steps import Step
+from fanout_core.store.claims import MANAGER, ON_ITEM, ON_PAUSE
+from fanout_core.store.steps import MARK, Found
+
+_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+
+
+class ProviderCall:
+    seconds = 0.0
+
+    def __init__(
+        self, run: Run, provider: Provider, http: httpx2.Request, pools: Pools, options: dict[str, Any], waits: Awaiting
+    ) -> None:
+        self._run = run
+        self._provider = provider
+        self._request = Request(http)
+        self._waits = waits
+        self._sender = Sender(run, provider, self._request, pools, options, waits)
+        self._steps = [call for call in run.scope.enclosing() if call.kind == "step"]
+
+    def take(self) -> Answer:
+        with self._step() as step:
+            if asyncio._get_running_loop() is not None:
+                raise Misuse(
+                    f"in async code, use an async SDK with the async_client() of the provider {self._provider.name!r}, "
+                    "since its client() would block other items"
+                )
+            return self._give(step, step.take(lambda: finish(self._fetch(step))))
+
+    async def take_async(self) -> Answer:
+        async def fetch() -> Reply:
+            return await self._fetch(step)
+
+        with self._step() as step:
+            return self._give(step, await step.take_async(fetch))
+
+    @contextmanager
+    def _step(self) -> Iterator["_CallStep"]:
+        """An SDK would retry an Exception, or disguise it. So an error ends the run, and Interrupted unwinds it."""
+        run, answers = self._run, RunAnswers.of(self._run)
+        # A step that is replayed makes no calls, so those inside it are numbered apart from the others.
+        identity = "".join([self._provider.name, self._request.digest, *(step.stored_as for step in self._steps)])
+        if run.claim.position == ON_PAUSE:
+            identity += run.claim.data
+        number, step = answers.take_number(identity), None
+        try:
+            names = [self._provider.name, *(each.name for each in self._steps)]
+            yield (step := _CallStep(run, self._provider, self._request, [identity, number], names))
+        except (Exception, Interrupted) as error:
+            run.end_with(error)
+            raise Interrupted from error
+        finally:
+            if not (step and step.is_stored):
+                answers.give_number_back(identity, number)
+            if step:
+                step.end_if_unused()
+
+    async def _fetch(self, step: "_CallStep") -> Reply:
+        """The item has no answer of its own, so look for an earlier task's, and only then ask."""
+        run, request = self._run, self._request
+        if step.replays and not times_discarded(run, step.name):
+            afresh = not set(step.refreshed_by).isdisjoint([*run.claim.refreshed, *(run.task.refresh or ())])
+            for name, cache in (
+                (f"{step.name}{MARK}inherited", None),
+                (step.name, None if afresh else self._provider.cache),
+            ):
+                if name != step.name or cache:
+                    found = run.scope.timeout.stand_still(run.session.steps.load(run.claim, name, cache))
+                    if (text := (await self._waits.result(found)).value) is not None:
+                        answer = Answer.load(text)
+                        model = protocols.summary(answer).get("model")
+                        cost = pricing.Cost(
+                            model if isinstance(model, str) else request.model, Tokens(0, 0), Decimal(0)
+                        )
+                        return Reply(self._provider, request.http, answer, cost, datetime.now(UTC), reused=True)
+        reply = await self._sender.send()
+        self.seconds = reply.seconds
+        return reply
+
+    def _give(self, step: "_CallStep", answer: Answer) -> Answer:
+        if step.is_stored:
+            look_up = self._request.http.method == "GET"
+            RunAnswers.of(self._run).note(Given(step.name, answer.body, step.reply is None, look_up, self._steps))
+        return protocols.without_usage(answer) if self._request.with_usage and answer.is_stream else answer
+
+
+class _CallStep(Step):
+    """Its function gives a Reply, and it gives the Answer."""
+
+    _of_handler = False
+    _begun = False
+    is_stored = False  # A later run finds its answer.
+    reply: Reply | None = None
+
+    def __init__(self, run: Run, provider: Provider, request: Request, key: object, refreshed_by: list[str]) -> None:
+        super().__init__(run, provider.name, key, None, None)
+        self._provider = provider
+        self._request = request
+        self.name = self._stored_as
+        self.refreshed_by = refreshed_by
+        # A listing must see what is new, and one run of on_item serves many items.
+        self.replays = run.claim.position not in (MANAGER, ON_ITEM)
+
+    def end_if_unused(self) -> None:
+        if not self._begun:
+            self._end_unless_storing()
+
+    def _load(self) -> Future[Found]:
+        self._begun = True
+        return super()._load() if self.replays else known(Found(None))
+
+    def _save(self, value: Reply) -> Future[str | None]:
+        run, reply, answer, (model, tokens, usd) = self._run, value, value.answer, value.cost
+        kept = len(answer.body) <= ANSWER_LIMIT and not holds_credential(answer)
+        self.reply, self.is_stored = reply, kept and self.replays and answer.status < 300
+        recorded = self._provider.record and reply.provider.record
+        text = answer.dump() if kept and (recorded or self.is_stored) else "null"
+        request = self._request.for_record(reply.sent) if recorded else None
+        request_id = next((answer.headers[name] for name in _REQUEST_IDS if name in answer.headers), None)
+        flags = {"reused": reply.reused, "discarded": answer.status >= 400, "private": not recorded}
+        record = {name: True for name, holds in flags.items() if holds} | {
+            "provider": reply.provider.name,
+            "model": model and storable(model, 200),
+            "tokens": tokens and tokens.total,
+            "usd": None if usd is None else f"{usd.normalize():f}",
+            "seconds": round(reply.seconds, 3),
+            "at": reply.at.isoformat(timespec="microseconds"),
+            "request_id": request_id and storable(request_id, 200),
+            "url": storable(str(reply.sent.url), 2000),
+            "status": answer.status,
+            "bytes": len(text) + len(request or ""),
+            "refreshed_by": [*self.refreshed_by, reply.provider.name],
+        }
+        cache = self._provider.cache if self.is_stored and not reply.reused else None
+        run.caches |= cache is not None
+        name = self.name if self.is_stored else f"{self.name}{MARK}{uuid.uuid4()}"
+        return run.session.steps.save(run.claim, name, text, cache, call=(dumps(record), request))
+
+    def _found(self, found: Found) -> str | None:
+        self._run.caches |= found.value is not None and self._provider.cache is not None
+        return super()._found(found)
+
+    def _decoded(self, text: str | None) -> Answer:
+        if text is None:
+            raise Interrupted
+        self.is_stored |= self.reply is None
+        return self.reply.answer if self.reply else Answer.load(text)

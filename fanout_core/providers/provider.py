@@ -1,0 +1,109 @@
+"""A provider, as an app declares it. httpx2 and the price list are imported only when a client is made."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from fanout_core.model import money
+from fanout_core.model.errors import InvalidInput
+from fanout_core.model.parsing import Rate
+from fanout_core.providers.estimates import Estimates
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from fanout_core.providers.pools import Pools
+
+_PRICE_NAMES = {"input", "output", "cached_input"}
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A limit whose calls Fanout makes, stores and prices. Give one of its clients to an SDK."""
+
+    name: str
+    tokens: Rate | None = None
+    prices: Mapping[str, money.Amounts] = field(default_factory=dict)
+    cache: float | None = None
+    record: bool = True
+    url: str | None = field(default=None, repr=False)
+    api_key: str | Callable[[], str] | None = field(default=None, repr=False, compare=False)
+    model: str | None = None
+    fallback: "Provider | None" = None
+
+    def client(self, **options: Any) -> "httpx2.Client":
+        """An HTTP client for an SDK, or for any JSON API. Outside a handler it is an ordinary client.
+
+        The options are those of `httpx2.Client`. Its timeout is ten minutes, and it follows redirects.
+        """
+        from fanout_core.providers.clients import Client
+
+        return Client(self, options)
+
+    def async_client(self, **options: Any) -> "httpx2.AsyncClient":
+        """`client` for async code."""
+        from fanout_core.providers.clients import AsyncClient
+
+        return AsyncClient(self, options)
+
+    @property
+    def tokens_limit(self) -> str:
+        """The name of the limit that holds its `tokens`."""
+        return f"{self.name}_tokens"
+
+    @property
+    def routes(self) -> list["Provider"]:
+        """Itself, and then each fallback."""
+        return [self, *(self.fallback.routes if self.fallback else ())]
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return Estimates()
+
+    @cached_property
+    def pools(self) -> "Pools":
+        """The connections of its clients that have no options, and of the calls that it takes as a fallback."""
+        from fanout_core.providers.pools import Pools
+
+        return Pools({})
+
+    def key(self) -> str | None:
+        return self.api_key() if callable(self.api_key) else self.api_key
+
+
+def check_prices(given: object) -> dict[str, money.Amounts]:
+    example = '{"model": {"input": 0.1, "output": 0.5}}'
+    if not isinstance(given, Mapping):
+        raise InvalidInput(f"prices must look like {example}, not {given!r:.60}", "prices")
+    for model, price in given.items():
+        if not (
+            isinstance(model, str) and isinstance(price, Mapping) and {"input", "output"} <= {*price} <= _PRICE_NAMES
+        ):
+            raise InvalidInput(
+                f"prices must look like {example}, with cached_input optional, and not {model!r:.60}: {price!r:.80}",
+                "prices",
+            )
+    return {model: money.check_amounts(price, "prices") for model, price in given.items()}
+
+
+def check_url(url: object) -> str:
+    try:
+        parts = urlsplit(url) if isinstance(url, str) else None
+    except ValueError:
+        parts = None
+    if not (parts and parts.scheme in ("http", "https") and parts.hostname):
+        raise InvalidInput(f"a provider's url must start with http:// or https:// and a host, not {url!r:.200}", "url")
+    return str(url)
+
+
+def check_fallback(fallback: object) -> Provider:
+    if not isinstance(fallback, Provider):
+        raise InvalidInput(f"fallback must be what app.provider returns, not {fallback!r:.60}", "fallback")
+    if fallback.url is None and fallback.api_key is None:
+        raise InvalidInput(
+            f"the fallback {fallback.name!r} needs a `url`, an `api_key` or both, since it never gets the first key",
+            "fallback",
+        )
+    return fallback

@@ -1,0 +1,146 @@
+"""What an SDK has asked: its identity, its form on the record, and its form for each provider that may take it."""
+
+import hashlib
+import re
+from functools import cached_property
+from typing import Any
+
+import httpx2
+
+from fanout_core.model.calls import REQUEST_LIMIT, Answer, as_text, left_out, parse
+from fanout_core.model.encoding import MAX_DEPTH, dumps
+from fanout_core.model.masking import MASK, mask
+from fanout_core.providers import protocols
+from fanout_core.providers.provider import Provider
+
+_LONG = 2048  # Characters. A longer string is a document or a file, and is not searched for credentials.
+_FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_\r\n-]++")
+_FILE_SIZE = 4000  # The characters of text that cost about as much as an image.
+_KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
+_CREDENTIAL = re.compile("auth|cookie|key|token|secret|signature|password")
+_PLAIN_HEADERS = ("content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
+# Of an answer's headers, these describe its journey or its moment, and would be false on a replay.
+_PASSING = re.compile(
+    "content-(?:length|encoding)|transfer-encoding|connection|keep-alive|date|server|via|vary|alt-svc|cf-.*"
+    "|.*(?:ratelimit|security|access-control).*"
+)
+_GRANTS = ("access_token", "refresh_token", "id_token", "client_secret", "api_key")
+
+
+class Request:
+    """Its body has been read."""
+
+    def __init__(self, http: httpx2.Request) -> None:
+        self.http = http
+        self.path = http.url.path
+        self.json = parse(http.content) if http.content[:64].lstrip()[:1] in (b"{", b"[") else None
+        self.fields: dict[str, Any] = self.json if isinstance(self.json, dict) else {}
+        self.model = protocols.model_in(self.path, self.fields)
+        self._files = 0
+
+    @cached_property
+    def url(self) -> str:
+        return mask(str(self.http.url))
+
+    @cached_property
+    def digest(self) -> str:
+        """It leaves out headers and credentials, and a form's boundary, which is new each time."""
+        body = self.http.content
+        if boundary := self.http.headers.get("content-type", "").partition("boundary=")[2]:
+            body = body.replace(boundary.encode(), b"")
+        return hashlib.sha256(f"{self.http.method} {self.url} ".encode() + body).hexdigest()
+
+    @cached_property
+    def shown(self) -> str:
+        """Its body as JSON for the record, without credentials or files."""
+        if self.json is not None:
+            text = dumps(self._shortened(self.json, MAX_DEPTH))
+        elif self.http.headers.get("content-type", "").startswith("multipart/"):
+            text = dumps(left_out(len(self.http.content)))
+        else:
+            text = dumps(mask(as_text(self.http.content)) or None)
+        return text
+
+    @cached_property
+    def size(self) -> int:
+        """In characters, as a measure of its tokens."""
+        return len(self.shown) + self._files * _FILE_SIZE
+
+    def for_record(self, sent: httpx2.Request) -> str:
+        if len(self.shown) > REQUEST_LIMIT:
+            return dumps(left_out(len(self.shown)))
+        return _without_keys(self.shown.encode(), self.http, sent).decode()
+
+    @cached_property
+    def with_usage(self) -> dict[str, Any] | None:
+        return protocols.asking_for_usage(self.path, self.fields)
+
+    def to_own(self) -> httpx2.Request:
+        """As the SDK made it, unless its stream must be asked for its usage."""
+        if self.with_usage is None:
+            return self.http
+        headers = [(name, value) for name, value in self.http.headers.multi_items() if name != "content-length"]
+        return self._rebuilt(self.http.url, headers, self.with_usage)
+
+    def to_fallback(self, own: Provider, fallback: Provider) -> httpx2.Request:
+        """With the fallback's address, model and key, and nothing else that could be a credential."""
+        url, fields = self.http.url.copy_with(username=None, password=None), self.with_usage or self.fields
+        params = [(name, value) for name, value in url.params.multi_items() if mask(f"?{name}=x") == f"?{name}=x"]
+        path = protocols.with_model(self.path, fallback.model) if fallback.model else self.path
+        if fallback.url:
+            base = httpx2.URL(own.url or "").path.rstrip("/")
+            rest = path.removeprefix(base) if base and path.startswith(base) else protocols.endpoint(path) or path
+            url = httpx2.URL(fallback.url)
+            path, params = url.path.rstrip("/") + rest, [*(dict(params) | dict(url.params)).items()]
+        headers = [(name, self.http.headers[name]) for name in _PLAIN_HEADERS if name in self.http.headers]
+        if key := fallback.key():
+            # Azure's `api-key` stands beside a bearer's, and is only Azure's.
+            named = [name for name in _KEY_HEADERS if name in self.http.headers]
+            headers += [(name, key) for name in named]
+            headers += [("authorization", f"Bearer {key}")] if named in ([], ["api-key"]) else []
+        if fallback.model and "model" in fields:
+            fields = fields | {"model": fallback.model}
+        return self._rebuilt(url.copy_with(path=path, params=params or None), headers, fields)
+
+    def _rebuilt(self, url: httpx2.URL, headers: list[tuple[str, str]], fields: dict[str, Any]) -> httpx2.Request:
+        content = self.http.content if fields is self.fields else dumps(fields).encode()
+        return httpx2.Request(self.http.method, url, headers=headers, content=content, extensions=self.http.extensions)
+
+    def _shortened(self, value: Any, depth: int, name: str = "") -> Any:
+        if isinstance(value, str):
+            if len(value) <= _LONG:
+                return next(iter(mask({name: value}).values()))
+            if not _FILE.fullmatch(value):
+                return mask(value) if value.startswith("http") else value
+            self._files += 1
+            return left_out(len(value) * 3 // 4)
+        if isinstance(value, dict | list) and not depth:
+            return "[nested too deeply to show]"
+        if isinstance(value, dict):
+            return {key: self._shortened(each, depth - 1, key) for key, each in value.items()}
+        return [self._shortened(each, depth - 1) for each in value] if isinstance(value, list) else value
+
+
+def answer_to(sent: httpx2.Request, response: httpx2.Response) -> Answer:
+    """The response without its cookies, and without the request's key if it repeats that."""
+    headers = {
+        name: _without_keys(value.encode(), sent).decode()
+        for name, value in response.headers.items()
+        if not (_PASSING.fullmatch(name) or _CREDENTIAL.search(name))
+    }
+    return Answer(response.status_code, headers, _without_keys(response.content, sent))
+
+
+def holds_credential(answer: Answer) -> bool:
+    """Whether it is the answer to a sign-in."""
+    return isinstance(answer.json, dict) and any(isinstance(answer.json.get(name), str) for name in _GRANTS)
+
+
+def _without_keys(text: bytes, *requests: httpx2.Request) -> bytes:
+    """A short key, or one of letters alone, is a placeholder such as "EMPTY", and may well be part of a real answer."""
+    for request in requests if len(text) >= 12 else ():
+        for name, value in (*request.headers.items(), *request.url.params.items()):
+            key = value.rpartition(" ")[2]
+            if len(key) >= 12 and not key.isalpha() and _CREDENTIAL.search(name) and "idempotency" not in name:
+                text = text.replace(key.encode(), MASK.encode())
+    return text

@@ -1,0 +1,155 @@
+"""Getting a request answered: under the budget and the limits, through 429s and outages, or by a fallback."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import httpx2
+
+from fanout_core.model import grading
+from fanout_core.model.calls import Answer
+from fanout_core.model.encoding import dumps
+from fanout_core.model.errors import Held
+from fanout_core.model.response import HttpError
+from fanout_core.providers import budget, pricing, protocols
+from fanout_core.providers.pools import Pools
+from fanout_core.providers.provider import Provider
+from fanout_core.providers.request import Request, answer_to
+from fanout_core.providers.waits import Awaiting, pause
+from fanout_core.runtime.run import spending
+from fanout_core.runtime.run.limit_block import Grant, LimitBlock
+from fanout_core.runtime.run.outcome import MAX_DEFERRALS
+from fanout_core.runtime.run.run import Run
+from fanout_core.telemetry import tally
+
+_TRIES = 3  # For an error that may be the item's fault, as the SDKs have it. The next costs the item a retry.
+_LONG_WAIT = 5.0  # Seconds. A 429 that asks for more sends its call to the fallback.
+_ALL_HELD = 0.25  # Seconds between looks while a provider and all its fallbacks are held.
+
+
+@dataclass
+class Reply:
+    """An answer, with what goes on record beside it."""
+
+    provider: Provider
+    sent: httpx2.Request
+    answer: Answer
+    cost: pricing.Cost
+    at: datetime
+    seconds: float = 0
+    reused: bool = False
+
+
+class Sender:
+    """`pools` and `options` are those of the client that the SDK called."""
+
+    def __init__(
+        self, run: Run, provider: Provider, request: Request, pools: Pools, options: dict[str, Any], waits: Awaiting
+    ) -> None:
+        self._run = run
+        self._own = provider
+        self._request = request
+        self._pools = pools
+        self._options = options
+        self._waits = waits
+        self._reply: Reply | None = None
+        self._blameless = False
+
+    async def send(self) -> Reply:
+        """A refusal for good, such as a 400, is a reply too. Any other error that it raises must end the run."""
+        run, routes = self._run, self._own.routes
+        turn = refusals = faults = 0
+        while True:
+            provider, is_last = routes[turn], turn == len(routes) - 1
+            turn, wait = (turn + 1) % len(routes), 0.0
+            try:
+                return await self._try(provider)
+            except Held:
+                wait = _ALL_HELD if is_last else 0
+            except (HttpError, httpx2.TransportError) as error:
+                grade = grading.grade(error)
+                if grade.status in run.notes.pausing and grade.status in run.job.catalog.limits[provider.name].pause_on:
+                    raise
+                if grade.kind == "permanent" and self._reply and self._reply.answer.status >= 400:
+                    return self._reply
+                if grade.kind == "permanent" or not run.job.patient:
+                    raise
+                if grade.kind == "throttled" and (refusals := refusals + 1) < MAX_DEFERRALS:
+                    if is_last or (grade.retry_after or 0) < _LONG_WAIT:
+                        turn, wait = 0, max(grade.retry_after or 0, run.policy.after_refusal(refusals - 1))
+                elif is_last and not self._blameless:
+                    faults += 1
+                    # After a timeout the provider may still be at work, and a probe has waited for its turn.
+                    if faults == _TRIES or isinstance(error, httpx2.ReadTimeout) or run.notes.probed:
+                        raise
+                    wait = grade.retry_after or run.policy.after_refusal(faults - 1)
+            if wait:
+                await pause(run, self._waits, wait)
+
+    async def _try(self, provider: Provider) -> Reply:
+        run, request, own = self._run, self._request, provider is self._own
+        self._reply, self._blameless = None, False
+        sent = request.to_own() if own else request.to_fallback(self._own, provider)
+        model = request.model and (request.model if own else provider.model or request.model)
+        site = f"{sent.url.scheme}://{sent.url.host}{protocols.base_of(sent.url.path)}"
+        async with budget.reserved(run, provider, request, site, model, self._waits):
+            block = LimitBlock(run, self._costs(provider, model), unless_held=self._own.fallback is not None)
+            try:
+                async with self._waits.inside(block) as grant:
+                    at, began = datetime.now(UTC), time.monotonic()
+                    answer = answer_to(sent, await self._exchange(provider, sent))
+                    cost = pricing.cost_of(provider, site, model, protocols.summary(answer))
+                    self._reply = reply = Reply(provider, sent, answer, cost, at, time.monotonic() - began)
+                    error = self._error_in(answer)
+                    if cost.tokens or not error:
+                        self._count(reply, model, grant)
+                    if error:
+                        raise error
+            finally:
+                self._blameless = block.blameless
+        return reply
+
+    def _costs(self, provider: Provider, model: str | None) -> dict[str, float]:
+        if not provider.tokens:
+            return {provider.name: 1}
+        most = protocols.most_output(self._request.fields)
+        tokens = provider.estimates.get(self._run.job.name, model).of(self._request.size, most)
+        # Providers count the most that may be written until they know better. A guess must not fail an item.
+        cost = min(tokens.input + (most or tokens.output), provider.tokens.amount) if model else 0
+        return {provider.name: 1, provider.tokens_limit: cost}
+
+    async def _exchange(self, provider: Provider, sent: httpx2.Request) -> httpx2.Response:
+        if stand_in := self._run.job.catalog.stand_in:
+            response: httpx2.Response = stand_in(sent)
+            return response
+        if provider is self._own:
+            return await self._waits.send(self._pools, sent, self._options)
+        return await self._waits.send(provider.pools, sent, {})
+
+    def _count(self, reply: Reply, asked_model: str | None, grant: Grant) -> None:
+        """Spend what the answer says that it cost, whether or not it can be used."""
+        run, provider, (model, tokens, usd) = self._run, reply.provider, reply.cost
+        amounts: dict[str, Decimal] = {} if usd is None else {"usd": usd}
+        if usd is None and (tokens or (asked_model and not protocols.is_free(self._request.path))):
+            amounts["unpriced_calls"] = Decimal(1)
+        if tokens:
+            amounts["tokens"] = Decimal(tokens.total)
+            provider.estimates.learn(provider.estimates.get(run.job.name, asked_model), self._request.size, tokens)
+            if provider.tokens:
+                grant.correct(provider.tokens_limit, tokens.total)
+        if amounts:
+            spending.spend(run, amounts)
+        tally.count_call(run.session.host.tally, provider.name, asked_model or model, tokens, usd, reply.seconds)
+
+    def _error_in(self, answer: Answer) -> Exception | None:
+        if answer.status >= 400:
+            return HttpError(answer.status, answer.headers, answer.body)
+        if error := protocols.error_in(self._request.path, answer):
+            code = error.get("code")
+            status = code if type(code) is int and 400 <= code < 600 else answer.status
+            return HttpError(status, answer.headers, dumps({"error": error}).encode())
+        if protocols.broke_off(self._request.path, answer):
+            return httpx2.RemoteProtocolError("the answer's stream broke off before its end")
+        return None
