@@ -22,6 +22,7 @@ app.queue("model", concurrency=None, per_process=1)  # One call already uses eve
 
 @cache
 def load_model():
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its maker.
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Padding, Tokenizer, Truncation

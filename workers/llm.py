@@ -154,7 +154,8 @@ async def complete(request: dict[str, Any], settings: Settings, idempotency_key:
         sent = {name: value for name, value in whole.items() if value is not None}
         status, headers, body = await _post(sent, settings, idempotency_key)
         if not (refusal := _refusal(status, headers, body, settings)):
-            _changes[asked] = changes
+            if changes:
+                _changes[asked] = changes
             return Completion(sent, body, settings)
         # OpenRouter puts the reason in `metadata`.
         reason, is_400 = (

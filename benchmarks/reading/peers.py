@@ -1,6 +1,7 @@
 """`python peers.py TOOL FOLDER` prints, as JSON, the seconds that a tool takes over the files and each one's text."""
 
 import json
+import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +19,7 @@ def pdfplumber_text(path: Path) -> str:
 
 @cache
 def _engine() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from rapidocr import RapidOCR
 
     return RapidOCR(params={"Global.log_level": "critical", "EngineConfig.onnxruntime.intra_op_num_threads": 1})

@@ -33,6 +33,8 @@ _IDLE_SECONDS = 30
 _WATCH_SECONDS = 0.02
 _START = "import sys; sys.path[:] = sys.argv[3:]; from fanout_core.files.bounded import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+# ONNX Runtime would report its use to its maker.
+_PRIVATE = {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 def stream(parser: Callable[..., Iterator[T]], *arguments: Any, check: Callable[[], object]) -> Generator[T, Any, None]:
@@ -70,7 +72,7 @@ class _Process:
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 cwd="/",
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | _PRIVATE,
                 start_new_session=True,  # Ctrl-C is for the caller, which may want this file finished.
             )
         self._line = Connection(ours.detach())

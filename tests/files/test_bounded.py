@@ -51,6 +51,11 @@ def test_values_come_before_the_error_and_the_process_is_kept():
     assert first != os.getpid()
 
 
+def test_no_library_in_the_process_reports_to_its_maker():
+    [pid] = run(parsers.pid)
+    assert psutil.Process(pid).environ()["ORT_DISABLE_TELEMETRY"] == "1"
+
+
 def test_memory_is_bounded_unless_the_parser_asks_for_more(monkeypatch):
     monkeypatch.setattr(bounded, "MEMORY", 100 * 2**20)
     assert run(parsers.hoard, 150, 400) == [150]
