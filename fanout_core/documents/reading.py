@@ -13,7 +13,7 @@ from fanout_core.model.errors import InvalidInput, PermanentError
 
 # Characters, which the caller's process holds. A book of a thousand pages has about 3 million.
 MAX_CHARACTERS = 50_000_000
-_LIBRARIES = ("chardet", "cssselect2", "lxml", "pypdfium2", "tinycss2", "webencodings")
+_LIBRARIES = ("cssselect2", "lxml", "pypdfium2", "tinycss2", "webencodings")
 
 
 def read(
