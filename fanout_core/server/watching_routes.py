@@ -37,7 +37,7 @@ def list_items(
         str | None, Query(max_length=200, description="Text in the key, data, result or error, in any case.")
     ] = None,
     error: Annotated[str | None, Query(max_length=300, description="A group's `error`, from /failures.")] = None,
-    key: Annotated[str | None, Query(description="Only the item with this key. It may read all the keys.")] = None,
+    key: Annotated[str | None, Query(description="Only the item with this key.")] = None,
     cursor: Annotated[str | None, Query(pattern="^[0-9]{1,9}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     brief: Annotated[bool, Query(description="Give `data` as the first 1,000 characters of its JSON.")] = False,

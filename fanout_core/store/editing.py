@@ -106,13 +106,11 @@ def relisting(db: Executor, task_id: int) -> Relisting | None:
 
 
 def positions(db: Database, task_id: int, keys: Collection[str]) -> dict[str, int]:
-    """Where those of the keys are that the task has. Keys have no index, so this may read all its items, once."""
+    """Where those of the keys are that the task has."""
     rows = db.rows(
-        f"""{BY_INDEX} SELECT key, position FROM fanout.item
-           WHERE task_id = %(task)s AND key = ANY (%(keys)s::text[])
-               AND (SELECT frozen FROM fanout.task WHERE id = %(task)s)
-           LIMIT %(count)s""",
-        {"task": task_id, "keys": arrays.texts(list(keys)), "count": len(keys)},
+        f"""{BY_INDEX} SELECT key, position FROM unnest(%(keys)s::text[]) key, fanout.position_of(%(task)s, key)
+           WHERE (SELECT frozen FROM fanout.task WHERE id = %(task)s)""",
+        {"task": task_id, "keys": arrays.texts(list(keys))},
         deadline=_LONG,
     )
     return {row[0]: row[1] for row in rows}
@@ -169,7 +167,8 @@ def resubmit(db: Database | CallerTransaction, task_id: int, new: NewTask, budge
 def data_of(db: Database, task_id: int, keys: Collection[str]) -> dict[str, Any]:
     """The data that the task has under these keys."""
     rows = db.rows(
-        f"{BY_INDEX} SELECT key, data FROM fanout.item WHERE task_id = %(task)s AND key = ANY (%(keys)s::text[])",
+        f"""{BY_INDEX} SELECT key, (SELECT data FROM fanout.item WHERE task_id = %(task)s AND position = found.position)
+           FROM unnest(%(keys)s::text[]) key, fanout.position_of(%(task)s, key) found""",
         {"task": task_id, "keys": arrays.texts(list(keys))},
         deadline=_LONG,
     )

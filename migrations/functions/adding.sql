@@ -68,12 +68,7 @@ BEGIN
         RAISE SQLSTATE 'FAN01';
     END IF;
 
-    -- An item with no key gets its position, or a higher number if keys have already passed that.
-    IF keyless THEN
-        SELECT greatest(t.total, max(key::numeric) + 1) INTO first_free
-        FROM (SELECT key FROM fanout.incoming UNION ALL SELECT key FROM fanout.item WHERE task_id = p_task) k
-        WHERE key COLLATE "C" ~ '^[0-9]+$' AND length(key) < 1000;
-    END IF;
+    first_free := CASE WHEN keyless THEN fanout.first_free_key(t) END;
     INSERT INTO fanout.item (task_id, position, key, data)
     SELECT p_task, t.total + n, coalesce(key, (first_free + n)::text), data
     FROM (SELECT key, data, row_number() OVER (ORDER BY number) - 1 AS n FROM fanout.incoming WHERE position IS NULL) fresh;

@@ -1,5 +1,4 @@
 -- Comparing items with those that a task has. They wait in fanout.incoming, which a transaction empties before it commits.
--- Keys have no index, so the two sets are sorted together.
 
 CREATE OR REPLACE FUNCTION fanout.stage_items(p_start integer, p_keys text[], p_data json[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -20,14 +19,10 @@ DECLARE
     original integer;
 BEGIN
     WITH known AS MATERIALIZED (
-        SELECT k.address, k.position, (
+        SELECT n.ctid AS address, k.position, (
             SELECT n.data::text = i.data::text OR fanout.canonical(n.data) = fanout.canonical(i.data)
-            FROM fanout.incoming n, fanout.item i WHERE n.ctid = k.address AND i.task_id = t.id AND i.position = k.position) AS same
-        FROM (
-            SELECT max(address) AS address, max(position) AS position FROM (
-                SELECT key, ctid AS address, NULL AS position FROM fanout.incoming WHERE key IS NOT NULL
-                UNION ALL SELECT key, NULL, position FROM fanout.item WHERE task_id = t.id) together
-            GROUP BY key COLLATE "C" HAVING count(address) > 0 AND count(position) > 0) k
+            FROM fanout.item i WHERE i.task_id = t.id AND i.position = k.position) AS same
+        FROM fanout.incoming n, fanout.position_of(t.id, n.key) k WHERE n.key IS NOT NULL
     ), dropped AS (
         DELETE FROM fanout.incoming WHERE ctid = ANY (ARRAY(SELECT address FROM known WHERE same))
     ), marked AS (
