@@ -1,5 +1,6 @@
 """The sweeper's reads, repairs and retention. Each write is one short transaction that is safe to repeat."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +15,7 @@ _LONG_READ = 600.0  # Seconds, for a statement that may read all ten million row
 _IMPATIENT = "SET LOCAL lock_timeout = '3s'; "
 # Closed tasks never change, so only the newest are counted again: this many, up to this many items in all.
 _RECENT_TASKS, _RECENT_ITEMS = 100, 1_000_000
+_SET_TASKS, _SET_ITEMS = 200, 200_000  # One statement looks at this many tasks, with about this many items.
 
 
 class Counts(NamedTuple):
@@ -61,40 +63,57 @@ def release_ownerless(db: Database) -> int:
     return released
 
 
-def unfinished_tasks(db: Executor) -> list[int]:
-    """Those that are open, or whose on_finish has not ended."""
-    return [task for (task,) in db.rows("SELECT id FROM fanout.task WHERE closed_at IS NULL OR finishing ORDER BY id")]
-
-
-def recent_tasks(db: Executor) -> list[int]:
-    """The newest tasks that have ended, as far as they are quick to count."""
+def task_sets(db: Executor) -> Iterator[list[int]]:
+    """The tasks to look at, in sets: those that have not ended, and the newest others, as far as they count quickly."""
     rows = db.rows(
-        """SELECT id FROM (
-               SELECT id, sum(listed) OVER (ORDER BY id DESC) AS items FROM fanout.task
+        """SELECT id, listed FROM fanout.task WHERE closed_at IS NULL OR finishing
+           UNION ALL
+           SELECT id, listed FROM (
+               SELECT id, listed, sum(listed) OVER (ORDER BY id DESC) AS items FROM fanout.task
                WHERE closed_at IS NOT NULL AND NOT finishing AND listed <= %(items)s ORDER BY id DESC LIMIT %(tasks)s
            ) newest WHERE items <= %(items)s ORDER BY id""",
         {"tasks": _RECENT_TASKS, "items": _RECENT_ITEMS},
     )
-    return [task for (task,) in rows]
+    tasks: list[int] = []
+    items = 0
+    for task, listed in rows:
+        if tasks and (len(tasks) == _SET_TASKS or items + listed > _SET_ITEMS):
+            yield tasks
+            tasks, items = [], 0
+        tasks.append(task)
+        items += listed
+    if tasks:
+        yield tasks
+
+
+def audits(db: Database, tasks: list[int]) -> dict[int, Audit]:
+    """For those of the tasks that exist."""
+    rows = db.rows(
+        f"""{BY_INDEX} SELECT t.id, t.state, t.closed_at IS NOT NULL, t.next_position, t.progress_at,
+               t.listed, t.succeeded, t.failed, t.cancelled, i.*
+           FROM fanout.task t, LATERAL (
+               SELECT count(*), count(*) FILTER (WHERE state = 'succeeded'), count(*) FILTER (WHERE state = 'failed'),
+                   count(*) FILTER (WHERE state = 'cancelled')
+               FROM fanout.item WHERE task_id = t.id) i
+           WHERE t.id = ANY (%(tasks)s::bigint[]) ORDER BY t.id""",
+        {"tasks": tasks},
+        deadline=_LONG_READ,
+    )
+    return {
+        task: Audit(TaskState(state), closed, dispatched, progress_at, Counts(*counts[:4]), Counts(*counts[4:]))
+        for task, state, closed, dispatched, progress_at, *counts in rows
+    }
 
 
 def audit(db: Database, task: int) -> Audit | None:
     """None if there is no such task."""
-    rows = db.rows(
-        """SELECT t.state, t.closed_at IS NOT NULL, t.next_position, t.progress_at,
-               t.listed, t.succeeded, t.failed, t.cancelled, i.*
-           FROM fanout.task t, (
-               SELECT count(*), count(*) FILTER (WHERE state = 'succeeded'), count(*) FILTER (WHERE state = 'failed'),
-                   count(*) FILTER (WHERE state = 'cancelled')
-               FROM fanout.item WHERE task_id = %(task)s) i
-           WHERE t.id = %(task)s""",
-        {"task": task},
-        deadline=_LONG_READ,
-    )
-    if not rows:
-        return None
-    state, closed, dispatched, progress_at, *counts = rows[0]
-    return Audit(TaskState(state), closed, dispatched, progress_at, Counts(*counts[:4]), Counts(*counts[4:]))
+    return audits(db, [task]).get(task)
+
+
+def in_doubt(db: Database, tasks: list[int], stuck_after: float) -> set[int]:
+    """Those of the tasks that may lack a message or be stuck."""
+    sql = "SELECT fanout.in_doubt(%(tasks)s::bigint[], %(batch)s, %(after)s)"
+    return set(_write(db, sql, {"tasks": tasks, "batch": BATCH, "after": stuck_after}, _LONG_READ)[0][0])
 
 
 def store_counts(db: Database, task: int, seen: Audit) -> bool:

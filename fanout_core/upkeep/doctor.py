@@ -153,11 +153,10 @@ def _sweeper(db: Database) -> Finding:
 
 
 def _counters(db: Database) -> Iterator[Finding]:
-    tasks = sorted({*sweeping.unfinished_tasks(db), *sweeping.recent_tasks(db)})
-    sound = True
-    for task in tasks:
-        seen = sweeping.audit(db, task)
-        if seen is None or seen.counters == seen.rows:
+    tasks, sound = 0, True
+    for task, seen in (each for some in sweeping.task_sets(db) for each in sweeping.audits(db, some).items()):
+        tasks += 1
+        if seen.counters == seen.rows:
             continue
         sound = False
         differences = "; ".join(
@@ -172,7 +171,7 @@ def _counters(db: Database) -> Iterator[Finding]:
             advice = "Run `fanout sweep`. If the task is busy, pause it first."
         yield Finding("counters", Level.FAULT, f"task {task} differs from its rows ({differences})", advice)
     if sound:
-        yield Finding("counters", Level.OK, f"they equal the rows in {counted(len(tasks), 'task')}")
+        yield Finding("counters", Level.OK, f"they equal the rows in {counted(tasks, 'task')}")
 
 
 def _transactions(db: Database, older_than: float) -> Iterator[Finding]:

@@ -33,9 +33,10 @@ def sweep(db: Database, stuck_after: float = STUCK_AFTER, keep_days: float | Non
     lapsed, seen_up_for = _watch_lapsed_leases(db)
 
     # Tasks are judged before the reclaim, which would pass for progress in one whose worker died hours ago.
-    for task in sweeping.unfinished_tasks(db) + sweeping.recent_tasks(db):
-        with _isolated(db, task, report):
-            _sweep_task(db, task, stuck_after, report)
+    for some in sweeping.task_sets(db):
+        for task in _needing_care(db, some, stuck_after):
+            with _isolated(db, task, report):
+                _sweep_task(db, task, stuck_after, report)
 
     for worker in lapsed.intersection(workers.chores(db, seen_up_for).lapsed):
         if (claims := workers.reclaim(db, worker)) is not None:
@@ -74,6 +75,16 @@ def _watch_lapsed_leases(db: Database) -> tuple[set[int], float]:
         answered_at = time.monotonic()
         leases = {worker: lease for worker, lease in leases.items() if worker in registered}
     return lapsed, answered_at - up_since
+
+
+def _needing_care(db: Database, some: list[int], stuck_after: float) -> list[int]:
+    """Nearly all tasks are sound, and two statements show that for a whole set."""
+    try:
+        miscounted = {task for task, seen in sweeping.audits(db, some).items() if seen.counters != seen.rows}
+        return sorted(miscounted | sweeping.in_doubt(db, some, stuck_after))
+    except Exception:
+        sweeping.now(db)  # Raises if the trouble is the database's. Otherwise each task's own turn shows whose it is.
+        return some
 
 
 def _sweep_task(db: Database, task: int, stuck_after: float, report: Report) -> None:

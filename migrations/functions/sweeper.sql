@@ -50,13 +50,7 @@ DECLARE
     t fanout.task;
     added integer := 0;
 BEGIN
-    IF NOT EXISTS (
-        SELECT position FROM fanout.item WHERE task_id = p_task AND position >= p_from AND position < p_upto AND state = 'pending'
-        EXCEPT SELECT position FROM fanout.parked WHERE task_id = p_task
-        EXCEPT
-        SELECT position FROM fanout.queue
-        WHERE message_id >= fanout.message_id(p_task, p_from) AND message_id < fanout.message_id(p_task, p_upto))
-    THEN
+    IF NOT fanout.lacks_children(p_task, p_from, p_upto) THEN
         RETURN 0;
     END IF;
     SELECT * INTO t FROM fanout.task WHERE id = p_task FOR NO KEY UPDATE;
