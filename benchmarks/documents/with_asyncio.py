@@ -3,26 +3,27 @@
 import asyncio
 import json
 
-from aiohttp import ClientError
 from aiolimiter import AsyncLimiter
+from openai import APIError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from benchmarks.documents import work
 
+client = work.async_client()
 places = asyncio.Semaphore(work.WORKERS * work.AT_ONCE)
 requests = AsyncLimiter(work.REQUESTS_AT_ONCE, work.BURST_SECONDS)
 tokens = AsyncLimiter(work.TOKENS_AT_ONCE, work.BURST_SECONDS)
 
 
 @retry(
-    retry=retry_if_exception_type((ClientError, TimeoutError)),
+    retry=retry_if_exception_type(APIError),
     stop=stop_after_attempt(work.RETRIES + 1),
     wait=wait_random_exponential(work.FIRST_DELAY, work.LONGEST_DELAY),
 )
 async def ask(document, question):
     await requests.acquire()
     await tokens.acquire(document["tokens"])
-    return await work.ask_async(document, question)
+    return await work.ask_async(client, document, question)
 
 
 async def read(n, known, journal):

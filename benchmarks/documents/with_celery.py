@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from celery import Celery, chain
+from openai import APIError
 
 from benchmarks.documents import work
 from benchmarks.drivers.protocol import option
@@ -30,7 +31,7 @@ app.conf.update(
     },
 )
 
-lock, free_at = threading.Lock(), 0.0
+client, lock, free_at = work.client(), threading.Lock(), 0.0
 
 
 def wait_for_turn(tokens):
@@ -43,7 +44,7 @@ def wait_for_turn(tokens):
 
 
 @app.task(
-    autoretry_for=(OSError,),
+    autoretry_for=(APIError,),
     max_retries=work.RETRIES,
     retry_backoff=work.FIRST_DELAY,
     retry_backoff_max=work.LONGEST_DELAY,
@@ -52,7 +53,7 @@ def ask(document, question):
     if question == 0:
         document = work.parse(document) | {"answers": []}
     wait_for_turn(document["tokens"])
-    return document | {"answers": [*document["answers"], work.ask(document, question)]}
+    return document | {"answers": [*document["answers"], work.ask(client, document, question)]}
 
 
 def run(numbers):

@@ -7,6 +7,8 @@ from dbos import DBOS, DBOSClient
 from benchmarks.documents import work
 from benchmarks.drivers.protocol import option
 
+client = work.async_client()
+
 
 @DBOS.step(
     retries_allowed=True,
@@ -15,7 +17,7 @@ from benchmarks.drivers.protocol import option
     max_interval_seconds=work.LONGEST_DELAY,
 )
 async def ask(document, question):
-    return await work.ask_async(document, question)
+    return await work.ask_async(client, document, question)
 
 
 @DBOS.workflow(name="read")

@@ -1,15 +1,11 @@
 """What all four programs are given: the documents, the parser, the provider's client and limits, and a retry policy."""
 
 import random
-from contextlib import suppress
 from html.parser import HTMLParser
 from typing import Any
 
-from benchmarks.drivers import calls
+from benchmarks.drivers import chat
 from benchmarks.drivers.protocol import option
-
-with suppress(ImportError):  # Celery's environment lacks it.
-    import aiohttp  # noqa: F401 - every program then has its client loaded before the clock starts
 
 REQUESTS_A_MINUTE = 14_400
 TOKENS_A_MINUTE = 12_000_000
@@ -20,6 +16,8 @@ TOKENS_AT_ONCE = TOKENS_A_MINUTE / 60 * BURST_SECONDS
 MEAN_TOKENS = 1_000
 # For a limiter that cannot count tokens. Theirs is the limit that binds.
 CALLS_A_SECOND = TOKENS_A_MINUTE / MEAN_TOKENS / 60
+
+RATE, TOKENS = f"{REQUESTS_A_MINUTE}/minute", f"{TOKENS_A_MINUTE}/minute"
 
 QUESTIONS = (0, 1)  # A document's two calls. The second follows the first.
 WORKERS = 2
@@ -58,11 +56,18 @@ def call_number(n: int, question: int) -> int:
     return n * len(QUESTIONS) + question
 
 
-def ask(document: Document, question: int) -> float:
-    """Make a paid call. It raises the HTTP client's own error on any status but 200."""
-    return calls.call(option("provider"), call_number(document["n"], question), document["tokens"])["n"]
+def client() -> Any:
+    return chat.client(option("provider"))
 
 
-async def ask_async(document: Document, question: int) -> float:
-    reply = await calls.call_async(option("provider"), call_number(document["n"], question), document["tokens"])
-    return reply["n"]
+def async_client(http_client: Any = None) -> Any:
+    return chat.async_client(option("provider"), http_client)
+
+
+def ask(sdk: Any, document: Document, question: int) -> int:
+    """Make a paid call. It raises the SDK's own error on any status but 200."""
+    return chat.ask(sdk, call_number(document["n"], question), document["tokens"])
+
+
+async def ask_async(sdk: Any, document: Document, question: int) -> int:
+    return await chat.ask_async(sdk, call_number(document["n"], question), document["tokens"])

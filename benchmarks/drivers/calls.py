@@ -1,6 +1,6 @@
 """An item's call to the mock provider, and a bare asyncio script that makes the same calls.
 
-`python -m benchmarks.drivers.calls URL CALLS AT_ONCE` prints the script's seconds and its results as JSON.
+`python -m benchmarks.drivers.calls URL CALLS AT_ONCE [sdk]` prints the script's seconds and its results as JSON.
 """
 
 import asyncio
@@ -36,18 +36,20 @@ def _session() -> "aiohttp.ClientSession":
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
 
 
-async def _script(url: str, calls: int, at_once: int) -> None:
-    numbers, results = iter(range(calls)), []
+async def _script(url: str, calls: int, at_once: int, with_sdk: bool) -> None:
+    from benchmarks.drivers import chat
+
+    numbers, results, sdk = iter(range(calls)), [], chat.async_client(url)
 
     async def keep_calling() -> None:
         for n in numbers:
-            results.append(await call_async(url, n))
+            results.append({"n": await chat.ask_async(sdk, n)} if with_sdk else await call_async(url, n))
 
-    async with _session():
+    async with _session(), sdk:
         started = time.perf_counter()
         await asyncio.gather(*(keep_calling() for _ in range(at_once)))
         say(json.dumps({"elapsed": time.perf_counter() - started, "results": results}))
 
 
 if __name__ == "__main__":
-    asyncio.run(_script(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+    asyncio.run(_script(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), "sdk" in sys.argv))

@@ -33,6 +33,37 @@ def async_calls(app: Fanout) -> None:
         return await call_async(ctx.params["url"], item.data)
 
 
+def sdk_calls(app: Fanout) -> None:
+    """Each item makes as many calls as `calls` says, one after the other, through a provider with no bounds."""
+    from benchmarks.drivers import chat
+
+    app.queue("calls", concurrency=None, per_process=option("per_process"))
+    llm = app.provider("llm")
+    client = cache(lambda url: chat.async_client(url, llm.async_client()))
+
+    @app.job("load", queue="calls")
+    async def load(item: Item, ctx: Context) -> Result:
+        calls = ctx.params.get("calls", 1)
+        answers = [await chat.ask_async(client(ctx.params["url"]), item.data * calls + n) for n in range(calls)]
+        return {"n": answers[0] // calls}
+
+
+def timed_calls(app: Fanout) -> None:
+    """One item makes calls with a plain client and with a provider's by turns, and returns the seconds of each."""
+    from benchmarks.drivers import chat
+
+    llm = app.provider("llm", concurrency=1_000, rate="1000000/second", tokens="1000000000/second")
+
+    @app.job("load", queue="bench")
+    def load(item: Item, ctx: Context) -> list[list[float]]:
+        clients, seconds = [chat.client(ctx.params["url"], each) for each in (None, llm.client())], [[], []]
+        for n in range(2 * item.data):
+            began = time.perf_counter()
+            chat.ask(clients[n % 2], n)
+            seconds[n % 2].append(time.perf_counter() - began)
+        return seconds
+
+
 def limit_and_step(app: Fanout) -> None:
     """Both bounds are declared, so both are kept, and neither is ever reached."""
     app.limit("ample", concurrency=1_000, rate="1000000/second")
@@ -127,6 +158,8 @@ LOADS: dict[str, Callable[[Fanout], None]] = {
     for load in (
         provider_calls,
         async_calls,
+        sdk_calls,
+        timed_calls,
         limit_and_step,
         waiters,
         large_values,

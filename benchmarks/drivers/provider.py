@@ -1,7 +1,9 @@
 """A mock provider on a loopback port: `python -m benchmarks.drivers.provider PORT BEHAVIOUR`.
 
-GET /call/N/TOKENS makes call N. GET /log tells what became of every call, and GET /served counts those that were
-accepted. It speaks just enough HTTP for these, because a web framework would take much of a core from the workers
+GET /call/N/TOKENS makes call N, and so does a chat completion whose message is N and then a word for each token.
+GET /log tells what became of every call, and GET /served counts those that were accepted.
+
+It speaks just enough HTTP for these, because a web framework would take much of a core from the workers
 that are being measured.
 """
 
@@ -51,7 +53,7 @@ class Provider:
         self._full_at = [0.0, 0.0]  # When the limits on requests and on tokens will have refilled.
         self._random = random.Random(0)
 
-    def get(self, path: str, transport: asyncio.WriteTransport) -> None:
+    def take(self, path: str, body: bytes, transport: asyncio.WriteTransport) -> None:
         if path == "/log":
             log = {"calls": self._calls, "answers": self._answers, "abandoned": self._abandoned}
             _reply(transport, 200, log | {"most_in_flight": self._most_in_flight})
@@ -59,7 +61,8 @@ class Provider:
         if path == "/served":
             _reply(transport, 200, self._served)
             return
-        (n, tokens), now = map(int, path.removeprefix("/call/").split("/")), time.monotonic()
+        n, tokens, answer = _chat(body) if body else _plain(path)
+        now = time.monotonic()
         status, header = self._answer(n, tokens, now)
         self._calls.append((now, n, status))
         if status != 200:
@@ -68,15 +71,15 @@ class Provider:
         self._in_flight += 1
         self._most_in_flight = max(self._most_in_flight, self._in_flight)
         seconds = self._behaviour.seconds + self._behaviour.spread * self._random.uniform(-1, 1)
-        asyncio.get_running_loop().call_later(seconds, self._serve, n, transport)
+        asyncio.get_running_loop().call_later(seconds, self._serve, n, answer, transport)
 
-    def _serve(self, n: int, transport: asyncio.WriteTransport) -> None:
+    def _serve(self, n: int, answer: object, transport: asyncio.WriteTransport) -> None:
         self._in_flight -= 1
         self._answers.append((time.monotonic(), n))
         if transport.is_closing():
             self._abandoned.append(n)
         else:
-            _reply(transport, 200, {"n": n})
+            _reply(transport, 200, answer)
 
     def _answer(self, n: int, tokens: int, now: float) -> tuple[int, str]:
         behaviour = self._behaviour
@@ -109,9 +112,26 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._request += data
-        if self._request.endswith(b"\r\n\r\n"):
-            path, self._request = self._request.split(maxsplit=2)[1].decode(), b""
-            self._provider.get(path, self._transport)
+        head, ended, body = self._request.partition(b"\r\n\r\n")
+        length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
+        if ended and len(body) >= int(length or 0):
+            self._request = b""
+            self._provider.take(head.split(maxsplit=2)[1].decode(), body, self._transport)
+
+
+def _plain(path: str) -> tuple[int, int, object]:
+    n, tokens = map(int, path.removeprefix("/call/").split("/"))
+    return n, tokens, {"n": n}
+
+
+def _chat(body: bytes) -> tuple[int, int, object]:
+    asked = json.loads(body)
+    text = asked["messages"][0]["content"]
+    n, tokens = text.partition(" ")[0], text.count(" ")
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": n}}
+    usage = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
+    head = {"id": f"chatcmpl-{n}", "object": "chat.completion", "created": 1, "model": asked["model"]}
+    return int(n), tokens, head | {"choices": [choice], "usage": usage}
 
 
 def _reply(transport: asyncio.WriteTransport, status: int, body: object, header: str = "") -> None:

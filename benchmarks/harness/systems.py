@@ -27,10 +27,10 @@ class System:
 
 
 _LEDGER = "psycopg2-binary==2.9.13"
-_HTTP = "aiohttp==3.14.5"
+_HTTP = "openai[aiohttp]==3.76.1"
 _PGQUEUER = Environment("pgqueuer", ("pgqueuer==1.6.0", "asyncpg==0.32.0", "uvloop==0.24.0", _LEDGER))
 _PG_BOSS = Environment("pg-boss", ("pg-boss@10.4.2", "pg@8.23.1"), "npm")
-_CELERY = Environment("celery", ("celery[redis]==5.7.0", "kombu==5.7.0", "redis==8.2.1", "hiredis==3.5.0"))
+_CELERY = Environment("celery", ("celery[redis]==5.7.0", "kombu==5.7.0", "redis==8.2.1", "hiredis==3.5.0", _HTTP))
 _PROCRASTINATE = Environment("procrastinate", ("procrastinate==3.10.0", "psycopg[binary]==3.3.11", _LEDGER))
 _DRAMATIQ = Environment("dramatiq-pg", ("dramatiq-pg==0.12.0", "dramatiq==1.18.0", _LEDGER))
 _DBOS = Environment("dbos", ("dbos==3.9.0", "sqlalchemy==2.1.10", "psycopg[binary]==3.3.11", _LEDGER, _HTTP))

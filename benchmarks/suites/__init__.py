@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.figures import Figure
@@ -11,6 +12,7 @@ from benchmarks.suites import (
     browsing,
     budget,
     cached,
+    calls,
     cap,
     distant,
     documents,
@@ -74,6 +76,8 @@ SUITES = {
     "outage": Suite(outage.run, repeats=1),
     "pace": Suite(pace.run, repeats=1),
     "in-flight": Suite(in_flight.run, repeats=1),
+    "sdk-in-flight": Suite(partial(in_flight.run, sdk=True), repeats=1),
+    "calls": Suite(calls.run, repeats=1),
     "limit-step": Suite(limit_step.run),
     "waiters": Suite(waiters.run),
     "groups": Suite(groups.run),

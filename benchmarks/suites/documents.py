@@ -5,11 +5,13 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import psutil
 
 from benchmarks.documents import work
+from benchmarks.drivers import chat
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.deployment import Deployment
 from benchmarks.harness.errors import BenchmarkError
@@ -33,12 +35,12 @@ MEASURES = {
     "beyond": ("Calls paid twice beyond those", "calls", Target("=", 0, every=True)),
     "age": ("The earliest of these was answered before the kill by", "ms", None),
     "seconds": ("Time", "s", None),
-    "ratio": ("Time against the provider's minimum", "x", Target("<=", 1.1)),
-    "throttled": ("Calls refused with a 429", "calls", None),
+    "ratio": ("Time against the provider's minimum", "x", Target("<=", 1.07)),
+    "throttled": ("Calls refused with a 429", "calls", Target("=", 0, every=True)),
     "outage": ("Calls into the outage", "calls", None),
     "memory": ("Peak memory of the workers", "MB", None),
     "cpu": ("Share of the machine's CPU in use", "%", None),
-    "lines": ("Lines that the user writes", "lines", None),
+    "lines": ("Lines that the user writes", "lines", Target("<=", 12)),
 }
 
 
@@ -108,6 +110,17 @@ def count_repeats(log: Log, killed_at: float) -> dict[str, float]:
     }
 
 
+def check_total(spent: Decimal, log: Log, killed_at: float) -> None:
+    """Raise unless the total equals the bill, but for calls that were paid twice and first begun before the kill."""
+    served = Counter(n for _, n in log.answers)
+    price = {n: chat.TOKEN_PRICE * work.length(n // len(work.QUESTIONS)) for n in served}
+    early = {n for at, n, status in log.calls if status == 200 and at <= killed_at}
+    bill = sum(price[n] * times for n, times in served.items())
+    cut = sum(price[n] for n, times in served.items() if times > 1 and n in early)
+    if not bill - cut <= spent <= bill:
+        raise BenchmarkError(f"fanout counted ${spent} of a bill of ${bill}, of which the kill cut off ${cut}")
+
+
 def _measure(bench: Bench, name: str, documents: int, outage: float) -> dict[str, float]:
     calls, program = documents * len(work.QUESTIONS), f"with_{name}"
     behaviour = {
@@ -132,6 +145,8 @@ def _measure(bench: Bench, name: str, documents: int, outage: float) -> dict[str
         started = time.monotonic()
         timing, [outcome] = deployment.run_unchecked(documents, watch=watch)
         cpu, log = psutil.cpu_percent(), provider.log()
+        if name == "fanout":
+            check_total(next(deployment.app.tasks()).status().spent["usd"], log, watch.killed_at)
     if not (watch.killed_at and log.times(503)):
         raise BenchmarkError(f"{name} ended before the outage or the kill")
     lost = count_lost(name, outcome["results"], log, documents)

@@ -1,4 +1,7 @@
-"""Async calls of 4 s, 5,000 and then 10,000 at once, on 2 processes, against a bare asyncio script."""
+"""Async calls of 4 s, 5,000 and then 10,000 at once, on 2 processes, against a bare asyncio script.
+
+With the SDK, both use `openai`, and Fanout stores and prices each call through a provider.
+"""
 
 import json
 import math
@@ -34,10 +37,11 @@ def _allow_sockets(count: int) -> None:
     raise BenchmarkError(f"{count:,} calls at once need {count + SPARE_FILES:,} open files, and `ulimit -Hn` is {hard}")
 
 
-def _script_rate(bench: Bench, at_once: int, seconds: float) -> float:
+def _script_rate(bench: Bench, at_once: int, seconds: float, sdk: bool) -> float:
     calls = ROUNDS * at_once
     with mock_provider(bench, seconds=seconds) as provider:
         command = [sys.executable, "-m", "benchmarks.drivers.calls", provider.url, str(calls), str(at_once)]
+        command += ["sdk"] * sdk
         script = Process(command, os.environ, bench.folder / f"{SCRIPT}.log", talks=True)
         try:
             if (line := script.receive(RUN_SECONDS)) is None:
@@ -49,12 +53,14 @@ def _script_rate(bench: Bench, at_once: int, seconds: float) -> float:
     return calls / float(done["elapsed"])
 
 
-def _fanout(bench: Bench, at_once: int, seconds: float) -> tuple[float, int, int, float]:
+def _fanout(bench: Bench, at_once: int, seconds: float, sdk: bool) -> tuple[float, int, int, float]:
     """Return the rate, the most calls at once, and the most threads and memory of all the worker's processes."""
     calls, threads = ROUNDS * at_once, []
     with (
         mock_provider(bench, seconds=seconds) as provider,
-        bench.warm("fanout", load="async_calls", per_process=math.ceil(at_once / PROCESSES)) as deployment,
+        bench.warm(
+            "fanout", load="sdk_calls" if sdk else "async_calls", per_process=math.ceil(at_once / PROCESSES)
+        ) as deployment,
     ):
         processes, started = deployment.worker_processes(), time.perf_counter()
         task = deployment.app.submit("load", range(calls), params={"url": provider.url})
@@ -66,7 +72,7 @@ def _fanout(bench: Bench, at_once: int, seconds: float) -> tuple[float, int, int
     return rate, log.most_in_flight, max(threads), memory
 
 
-def _figures(bench: Bench, at_once: int, judged: bool) -> list[Figure]:
+def _figures(bench: Bench, at_once: int, sdk: bool, judged: bool) -> list[Figure]:
     seconds, subject = max(1, CALL_SECONDS * bench.scale), f"{at_once:,} at once"
     rates = {
         name: Figure(f"{ROUNDS * at_once:,} calls of {seconds:g} s", name, "items/s") for name in ("fanout", SCRIPT)
@@ -76,21 +82,21 @@ def _figures(bench: Bench, at_once: int, judged: bool) -> list[Figure]:
         rates["fanout"],
         Figure("Most calls in flight", subject, "calls"),
         Figure("Threads in all", subject, "threads", Target("<", 100, every=True) if judged else None),
-        Figure("Peak memory in all", subject, "MB", Target("<", 400, every=True) if judged else None),
+        Figure("Peak memory in all", subject, "MB", Target("<", 600 if sdk else 400, every=True) if judged else None),
     ]
     for name in bench.turns(list(rates)):
         if name == SCRIPT:
-            rates[name].samples.append(_script_rate(bench, at_once, seconds))
+            rates[name].samples.append(_script_rate(bench, at_once, seconds, sdk))
         else:
-            for figure, value in zip(measured, _fanout(bench, at_once, seconds), strict=True):
+            for figure, value in zip(measured, _fanout(bench, at_once, seconds, sdk), strict=True):
                 figure.samples.append(value)
     share.samples.append(100 * rates["fanout"].median / rates[SCRIPT].median)
     return [*rates.values(), share, *measured[1:]]
 
 
-def run(bench: Bench) -> list[Figure]:
+def run(bench: Bench, sdk: bool = False) -> list[Figure]:
     first, second = (bench.size(count, least=PROCESSES) for count in AT_ONCE)
     _allow_sockets(second)
-    figures = _figures(bench, first, judged=True) + _figures(bench, second, judged=False)
+    figures = _figures(bench, first, sdk, judged=True) + _figures(bench, second, sdk, judged=False)
     measures = [figure.measure for figure in figures]
     return sorted(figures, key=lambda figure: measures.index(figure.measure))

@@ -42,6 +42,9 @@ class Rate:
                 return cls(amount, period)
         raise InvalidInput(f"the rate {text!r} is not like '600/minute' (second, minute, hour or day)", "rate")
 
+    def amount_in(self, seconds: float) -> float:
+        return self.amount * seconds / self.period
+
     def __str__(self) -> str:
         unit = next((word for word, seconds in _SECONDS_IN.items() if seconds == self.period), f"{self.period:g}s")
         return f"{self.amount:.12g}/{unit}"
