@@ -17,7 +17,7 @@ from .results import Reading, build_result
 from .settings import CACHE_SECONDS, Settings, read_settings
 from .texts import MAX_TEXT_BYTES, Text
 
-# Bytes of a part's text as JSON. An item's data holds 64 KiB.
+# Bytes of a part's text as JSON.
 PART_BYTES = 60_000
 # Of the files that are not documents.
 MAX_NAMED = 1000

@@ -25,6 +25,7 @@ from fanout_core.model.catalog import (
 )
 from fanout_core.model.cron import Cron
 from fanout_core.model.errors import InvalidInput, no_such_task
+from fanout_core.model.frames import Items, keyed
 from fanout_core.model.parsing import (
     MAX_INTEGER,
     Rate,
@@ -282,8 +283,9 @@ class Fanout:
     def submit(
         self,
         job_name: str,
-        items: Iterable[Any] | None = None,
+        items: Items | None = None,
         *,
+        key_column: str | None = None,
         params: Mapping[str, Any] | BaseModel | None = None,
         key: str | None = None,
         priority: int = 0,
@@ -295,7 +297,7 @@ class Fanout:
     ) -> Task:
         """Job.submit by name, for a job that this app or any worker has declared."""
         options = submitting.Options(params, key, priority, max_failed, group, budget, sample)
-        return submitting.submit(self.backend, self.catalog, job_name, items, options, connection)
+        return submitting.submit(self.backend, self.catalog, job_name, keyed(items, key_column), options, connection)
 
     def task(self, id: str) -> Task:
         """Look up a task, or raise NotFound."""

@@ -13,7 +13,7 @@ from fanout_core.model.errors import InvalidInput
 
 # Characters held for one row. An item within DATA_LIMIT can be six times as long in escapes, and indented besides.
 ROW_LIMIT = 8 * DATA_LIMIT + 2**19
-TOO_LARGE = f"the row is too large: an item's data may take {DATA_LIMIT // 1024} KiB"
+TOO_LARGE = f"the row is too large: an item's data may take {DATA_LIMIT >> 20} MiB"
 
 Line = tuple[int, str]
 Row = tuple[int, Any]

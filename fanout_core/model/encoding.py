@@ -9,7 +9,8 @@ from fanout_core.model.errors import InvalidInput, Misuse, PermanentError
 from fanout_core.model.masking import mask
 
 MAX_ITEMS = 10_000_000
-DATA_LIMIT = 64 * 1024  # Also for a task's params.
+DATA_LIMIT = 4 * 1024 * 1024
+PARAMS_LIMIT = 64 * 1024
 CORRECTION_LIMIT = 64 * 1024
 RESULT_LIMIT = 4 * 1024 * 1024  # Also for a step.
 MAX_DEPTH = 100

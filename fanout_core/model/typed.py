@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fanout_core.model.encoding import DATA_LIMIT, encode
+from fanout_core.model.encoding import PARAMS_LIMIT, encode
 from fanout_core.model.errors import InvalidInput, InvalidParams
 
 _SHOWN = 5  # Faults in one message.
@@ -20,7 +20,7 @@ def schema_of(model: object) -> str:
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise InvalidInput(f"a job's params must be a pydantic model class, not {model!r:.80}", "params")
     try:
-        return encode(model.model_json_schema(), DATA_LIMIT, "its JSON Schema")
+        return encode(model.model_json_schema(), PARAMS_LIMIT, "its JSON Schema")
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InvalidInput(f"{model.__name__} cannot be a job's params: {reason}", "params") from None
@@ -119,7 +119,7 @@ def _as_json(params: object) -> str:
             params = params.model_dump(mode="json", by_alias=True, round_trip=True)
         if not isinstance(params, Mapping):
             raise InvalidInput(f"params must be a dict or a pydantic model, not {type(params).__name__}")
-        return encode(dict(params), DATA_LIMIT, "params")
+        return encode(dict(params), PARAMS_LIMIT, "params")
     except ValueError as error:
         raise InvalidInput(str(error), "params") from None
 

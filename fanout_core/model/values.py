@@ -14,7 +14,7 @@ from fanout_core.model.states import ItemState, TaskState
 
 @dataclass(frozen=True)
 class Item:
-    """One unit of work: a key that is unique in its task, and JSON data of up to 64 KiB.
+    """One unit of work: a key that is unique in its task, and JSON data of up to 4 MiB.
 
     An item submitted without a key gets its position, from "0". A handler always sees a key.
     """

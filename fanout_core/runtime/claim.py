@@ -53,6 +53,7 @@ class Claim(MessageProxy):
         self.waited: float = row[8]
         self.key: str | None = row[9]
         self.data: Any = row[10]
+        self.large: bool | None = row[13]  # Its data did not come with it.
         if row[12]:
             self.version, self.refreshed = row[12]
         if task and self.position in task.with_steps:

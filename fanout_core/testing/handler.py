@@ -140,7 +140,7 @@ class ItemRun:
         actor, first = f"{job.name}.child", ON_FINISH if self._finish else 0
         for _ in range(_MOST_RUNS):
             claim, *claim.followers = (
-                Claim(["", place, job.queue, actor, 1, first + place, self.attempt, 0, 0, key, None, None, None], task)
+                Claim(["", place, job.queue, actor, 1, first + place, self.attempt, 0, 0, key, *[None] * 4], task)
                 for place, (key, _) in enumerate(self._items)
             )
             claim.earlier_steps = self._steps.names()

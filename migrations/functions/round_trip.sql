@@ -14,10 +14,11 @@ BEGIN
     SELECT
         (SELECT json_agg(json_build_array(
             q.message_id, q.token, q.queue_name, q.actor_name, q.task_id, q.position, q.attempt, q.deferrals,
-            q.waited, i.key, coalesce(i.data, to_json(q.message::text)), q.leader,
-            CASE WHEN i.version > 0 OR i.refreshed IS NOT NULL THEN json_build_array(i.version, coalesce(i.refreshed, '{}')) END))
+            q.waited, i.key, CASE WHEN i.large THEN NULL ELSE coalesce(i.data, to_json(q.message::text)) END, q.leader,
+            CASE WHEN i.version > 0 OR i.refreshed IS NOT NULL THEN json_build_array(i.version, coalesce(i.refreshed, '{}')) END, i.large))
         FROM mine q LEFT JOIN LATERAL (
-            SELECT key, data, version, refreshed FROM fanout.item
+            -- A run fetches large data itself, so that no reply and no prefetch holds much.
+            SELECT key, data, data_bytes > 65536 AS large, version, refreshed FROM fanout.item
             WHERE task_id = q.task_id AND position = q.position AND state = 'pending' LIMIT 1
         ) i ON true),
         (SELECT json_agg(json_build_array(

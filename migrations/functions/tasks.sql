@@ -3,8 +3,8 @@
 CREATE OR REPLACE FUNCTION fanout.insert_items(p_task bigint, p_start integer, p_keys text[], p_data json[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO fanout.item (task_id, position, key, data)
-    SELECT p_task, p_start + i.n - 1, i.key, i.data
+    INSERT INTO fanout.item (task_id, position, key, data, data_bytes)
+    SELECT p_task, p_start + i.n - 1, i.key, i.data, octet_length(i.data::text)
     FROM (SELECT unnest(p_keys), unnest(p_data), generate_series(1, cardinality(p_keys))) i(key, data, n);
 END $$;
 

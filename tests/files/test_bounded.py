@@ -109,7 +109,7 @@ def test_files_are_parsed_side_by_side(tmp_path):
     ("start", "unit", "times", "end", "reason"),
     [
         (b'<row r="2000000000">', b"<c><v>1</v></c>", 1, b"</row>", "a row beyond 1,048,576"),
-        (b'<row><c t="inlineStr"><is><t>', b"a", 2**21, b"</t></is></c></row>", "line 2: the row is too large"),
+        (b'<row><c t="inlineStr"><is><t>', b"a", 2**22, b"</t></is></c></row>", "line 2: .*limit of 4,194,304"),
         (b"<row>", b"<c/>", 2**22, b"</row>", "more than 100 MiB of memory"),
     ],
     ids=["far row", "large cell", "wide row"],

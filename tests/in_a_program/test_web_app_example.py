@@ -22,7 +22,7 @@ def test_it_submits_in_its_transaction_streams_progress_and_keeps_the_results(ur
         with TestClient(example["api"]) as client:
             assert [client.post("/reports", json=report).status_code for _ in range(2)] == [201, 409]
             assert len(list(example["app"].tasks())) == 1
-            assert client.post("/reports", json={"name": "big", "documents": {"a": "x" * 70_000}}).status_code == 422
+            assert client.post("/reports", json={"name": "big", "documents": {"a": "x" * 2**22}}).status_code == 422
             assert client.get("/reports/big/progress").status_code == 404
             with inline_worker(example["app"]):
                 lines = client.get("/reports/spring/progress").text.splitlines()

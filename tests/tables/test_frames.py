@@ -145,6 +145,16 @@ def test_added_rows_that_do_not_fit_the_first_types_keep_their_values(run):
         assert [list(back[name]) for name in ("key", "day", "n")] == [["a", "b"], ["2024-01-01", "soon"], [1, 1000]]
 
 
+def test_gaps_inside_values_and_a_frame_from_a_listing(app):
+    job = app.job("listed")(lambda item, ctx: item.data)
+    job.items(lambda params: pandas.DataFrame({"v": [numpy.array([1.0, numpy.nan]), {"a": pandas.NA}, "\ud800"]}))
+    assert [record.result["v"] for record in job.run(progress=False).items()] == [[1.0, None], {"a": None}, "\ud800"]
+
+
+def test_an_app_submits_a_frame_by_the_name_of_its_job(app, echo):
+    assert [record.key for record in app.submit("echo", in_pandas(), key_column="id").items()] == ROWS["id"]
+
+
 def test_bad_tables_name_the_cause_and_submit_nothing(app, run):
     for items, column, fault in [
         (pandas.DataFrame({"id": [1]}), "pmid", "no key column 'pmid'; the table has 'id'"),

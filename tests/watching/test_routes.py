@@ -61,7 +61,7 @@ def test_errors_name_the_field(app, api):
         ({"items": [{"data": 1}, {"data": 2, "key": 7}]}, "items[1].key", "string"),
         ({"items": [{"key": "a"}]}, "items[0].data", "required"),
         ({"items": [{"key": "a", "data": 1}] * 2}, "items", "'a' occurs twice"),
-        ({"items": [{"data": "x" * 70_000}]}, "items", "over the limit"),
+        ({"items": [{"data": "x" * 2**22}]}, "items", "over the limit"),
         ({"items": [{"data": float("nan")}]}, "items", "not JSON"),
         ({"items": [{"data": 1}] * 200_001}, "items", "at most 200000"),
         ({"params": [1]}, "params", "dictionary"),

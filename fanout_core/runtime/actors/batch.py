@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fanout_core.model.encoding import encode_result
 from fanout_core.model.errors import Misuse
 from fanout_core.model.states import Outcome
-from fanout_core.model.values import Item
+from fanout_core.runtime.actors.item_data import item_of, item_of_async
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run import outcome
 from fanout_core.runtime.run.context import Context
@@ -14,12 +14,14 @@ from fanout_core.telemetry import logs
 
 
 def process(run: Run) -> None:
-    claims, items = _members(run)
+    claims = _members(run)
+    items = [item_of(run, claim) for claim in claims]
     _conclude_each(run, claims, run.call(run.job.handler, items, Context(run)))
 
 
 async def process_async(run: Run) -> None:
-    claims, items = _members(run)
+    claims = _members(run)
+    items = [await item_of_async(run, claim) for claim in claims]
     _conclude_each(run, claims, await run.job.handler(items, Context(run)))
 
 
@@ -34,12 +36,11 @@ def one_each(returned: object, count: int) -> list[object]:
     return results
 
 
-def _members(run: Run) -> tuple[list[Claim], list[Item]]:
+def _members(run: Run) -> list[Claim]:
     for claim in run.claim.followers:
         if claim.key is None:
             claim.conclude(Outcome.DROPPED)
-    claims = [claim for claim in run.claim.batch if claim.key is not None]
-    return claims, [Item(claim.key, claim.data) for claim in claims]
+    return [claim for claim in run.claim.batch if claim.key is not None]
 
 
 def _conclude_each(run: Run, claims: list[Claim], returned: object) -> None:

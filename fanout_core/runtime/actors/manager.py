@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import Interrupted, InvalidInput, Misuse
+from fanout_core.model.frames import keyed
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.timeout import raise_if_late
 from fanout_core.store import editing, managing
@@ -58,7 +59,7 @@ def _freeze(run: Run) -> int:
 def listing(run: Run) -> Iterable[Any]:
     if run.job.lister is None:
         raise Misuse(f"the job {run.job.name!r} has no `items` function on this worker")
-    items: Any = run.call(run.job.lister, run.params())
+    items: Any = keyed(run.call(run.job.lister, run.params()))
     if isinstance(items, AsyncIterable):
         items = _pull(run, items)
     # Anything else is a plain collection, or a mistake that `batches` names.
