@@ -11,7 +11,8 @@ BEGIN
             GROUP BY position HAVING count(*) > 1))
         RETURNING data, (SELECT i.ctid FROM fanout.item i WHERE i.task_id = p_task AND i.position = incoming.position) AS address)
     UPDATE fanout.item SET
-        data = taken.data, version = version + 1, previous_result = NULL, result_bytes = 0, error = NULL,
+        data = taken.data, data_bytes = octet_length(taken.data::text), correction = NULL,
+        version = version + 1, previous_result = NULL, result_bytes = 0, error = NULL,
         attempts = 0, retries = 0, deferrals = 0, due_at = NULL, sleeping = false
     FROM taken WHERE ctid = taken.address;
     PERFORM fanout.forget_steps(p_task, p_positions, NULL);
@@ -69,8 +70,8 @@ BEGIN
     END IF;
 
     first_free := CASE WHEN keyless THEN fanout.first_free_key(t) END;
-    INSERT INTO fanout.item (task_id, position, key, data)
-    SELECT p_task, t.total + n, coalesce(key, (first_free + n)::text), data
+    INSERT INTO fanout.item (task_id, position, key, data, data_bytes)
+    SELECT p_task, t.total + n, coalesce(key, (first_free + n)::text), data, octet_length(data::text)
     FROM (SELECT key, data, row_number() OVER (ORDER BY number) - 1 AS n FROM fanout.incoming WHERE position IS NULL) fresh;
     GET DIAGNOSTICS added = ROW_COUNT;
     DELETE FROM fanout.incoming WHERE position IS NULL;

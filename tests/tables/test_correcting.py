@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fanout_core import InvalidInput, NotFound, files
+from fanout_core import InvalidInput, Item, NotFound, files
+from tests.support.postgres import query
 from tests.watching.support import serving
 
 
@@ -67,6 +68,18 @@ def test_any_column_will_do_while_no_result_has_one(answered):
     task.correct("a", {"n": 1})
     task.correct("a", {"m": 2})
     assert exported(task, "jsonl")[0]["result"] == {"n": 1, "m": 2}
+
+
+def test_they_go_with_the_data_that_they_were_about(url, answered):
+    task = answered({"a": {"n": 1}, "b": {"n": 2}})
+    for key in "ab":
+        task.correct(key, {"n": 0})
+    assert task.add([Item("a", {"n": 5}), Item("b", {"n": 2})], changed="replace") == 1
+    assert [record.corrected_result for record in task.run(progress=False).items()] == [{"n": 5}, {"n": 0}]
+    task.delete()
+    assert query(url, "SELECT key FROM fanout.item WHERE correction IS NOT NULL") == []
+    with pytest.raises(NotFound):
+        task.correct("b", {"n": 1})
 
 
 def test_people_who_correct_at_once_lose_nothing(answered):

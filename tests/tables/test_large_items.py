@@ -41,7 +41,9 @@ def test_claims_stay_small_and_handlers_get_it_all(app, monkeypatch, kind):
     sizes, real = [], claims.settle_and_claim
     monkeypatch.setattr(claims, "settle_and_claim", watched)
     job = app.job("j", **{"batch": 4} if "batch" in kind else {})(answer_async if "async" in kind else answer)
-    task = job.submit([Item("small", "new" + "y" * MIB), *large(4)])
+    task = job.submit([Item("small", "abc"), *large(2)])
+    task.add(large(4))
+    task.add([Item("small", "new" + "y" * MIB)], changed="replace")
     copy = task.rerun()
     with inline_worker(app):
         app.wait([task, copy], 60)
