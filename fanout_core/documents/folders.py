@@ -12,6 +12,7 @@ from fanout_core.files import storage
 from fanout_core.files.storage import Place
 from fanout_core.files.uploads import is_uploaded
 from fanout_core.model.errors import FanoutError, InvalidInput, PermanentError
+from fanout_core.model.grading import grade
 from fanout_core.model.paths import home_expanded
 from fanout_core.model.settings import load_settings
 from fanout_core.model.values import Item
@@ -117,6 +118,8 @@ def _permanently(place: str) -> Iterator[None]:
     except FileNotFoundError:
         raise PermanentError(f"{place} does not exist") from None
     except PermissionError as error:
+        if (found := grade(error)).status and found.kind != "permanent":  # Such as credentials that have expired.
+            raise
         raise PermanentError(f"no permission to read {place}: {error}") from None
     except ValueError:
         raise PermanentError(f"{place!r} is not a possible path") from None

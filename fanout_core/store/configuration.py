@@ -37,7 +37,7 @@ def reset(db: Database, kind: str, name: str) -> None:
 
 def has_group(db: Executor, name: str, group: str) -> bool:
     """Whether a limit keeps anything for this group alone."""
-    return bool(db.rows("SELECT 1 FROM fanout.pace WHERE limit_name = %(key)s", {"key": f"{name}/{group}"}))
+    return bool(db.rows("SELECT 1 FROM fanout.limit_state WHERE limit_key = %(key)s", {"key": f"{name}/{group}"}))
 
 
 def reopen(db: Database, name: str, group: str | None) -> None:

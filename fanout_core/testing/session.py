@@ -15,8 +15,8 @@ from fanout_core.runtime.broker.event_loop import start_loop
 from fanout_core.runtime.broker.session import Session
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.limits.client import LimitClient
-from fanout_core.runtime.limits.news import Failure
 from fanout_core.runtime.limits.permit import Permit, cost_too_high
+from fanout_core.runtime.limits.report import End
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
 from fanout_core.runtime.shared_state import Host, SharedState
@@ -24,8 +24,6 @@ from fanout_core.telemetry.tally import Tally
 
 if TYPE_CHECKING:
     from fanout_core.testing.handler import ItemRun
-
-_LONGEST_HOLD = 5.0  # Seconds that a 429 with no Retry-After can hold a limit.
 
 
 @dataclass(frozen=True)
@@ -114,9 +112,13 @@ class _Limits(LimitClient):
         self._item.limits.extend(self._uses[permit].values())
         return iter(())
 
-    def report(self, permit: Permit, failure: Failure) -> None:
-        for use in self._uses[permit].values() if failure.kind != "outage" else ():
-            use.shut_for = _LONGEST_HOLD if failure.retry_after is None else failure.retry_after
+    def report(self, permit: Permit, end: End, error: str = "") -> None:
+        if end.kind == "refused":
+            self.hold(permit, end.retry_after or 0)
+
+    def hold(self, permit: Permit, seconds: float) -> None:
+        for use in self._uses[permit].values():
+            use.shut_for = seconds
 
     def correct(self, permit: Permit, limit: str, owed: float) -> None:
         self._uses[permit][limit].cost += owed

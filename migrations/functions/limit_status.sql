@@ -1,11 +1,11 @@
 -- How limits stand, for listings and metrics. These take no lock. store/limit_status.py says what each figure means.
 
 -- An outage that nobody waits on, and that nobody has probed for a while, holds nothing: the next call goes at once.
-CREATE OR REPLACE FUNCTION fanout.key_status(p fanout.pace)
+CREATE OR REPLACE FUNCTION fanout.key_status(p fanout.limit_state)
 RETURNS TABLE (key text, running bigint, waiting bigint, in_use boolean, held text, shut_for float8, found_rate float8,
     outage_since timestamptz, outage json)
 LANGUAGE sql STABLE AS $$
-    SELECT p.limit_name, l.running, l.waiting,
+    SELECT p.limit_key, l.running, l.waiting,
         l.lines > 0 OR o.down OR greatest(p.shut_until, p.granted_at + interval '1 min') > moment,
         CASE WHEN o.down AND p.patient_until > moment THEN 'outage' WHEN p.shut_until > moment THEN 'throttled' END,
         date_part('epoch', greatest(p.shut_until, moment) - moment), p.found_rate,
@@ -18,9 +18,9 @@ LANGUAGE sql STABLE AS $$
     FROM (SELECT statement_timestamp() AS moment) m, (
         SELECT count(*) AS lines, coalesce(sum(in_use), 0) AS running,
             coalesce(sum(waiting), 0) AS waiting, sum(probing) AS probing
-        FROM fanout.limit_line WHERE limit_key = p.limit_name
+        FROM fanout.limit_line WHERE limit_key = p.limit_key
     ) l, LATERAL (
-        SELECT p.outage_grant IS NOT NULL AND (l.lines > 0
+        SELECT p.outage_since IS NOT NULL AND (l.lines > 0
             OR greatest(p.probe_at, p.granted_at) + fanout.seconds(greatest(p.probe_gap, 60)) >= moment) AS down
     ) o
 $$;
@@ -37,13 +37,13 @@ DECLARE
     since timestamptz := statement_timestamp() - fanout.seconds(a.period);
 BEGIN
     WITH keys AS MATERIALIZED (
-        SELECT s.*, p.spent, s.key <> a.name AS is_group,
+        SELECT s.*, p.charged, s.key <> a.name AS is_group,
             (s.in_use OR s.key = a.name) AND (s.held IS NOT NULL OR s.outage_since IS NOT NULL OR s.found_rate IS NOT NULL) AS troubled,
-            CASE WHEN p.granted_at > since THEN p.spent - (
-                SELECT spent_before FROM fanout.spend WHERE limit_name = s.key AND at > since ORDER BY spent_before LIMIT 1) END AS used
-        FROM fanout.pace p, fanout.key_status(p) s WHERE split_part(p.limit_name, '/', 1) = a.name)
+            CASE WHEN p.granted_at > since THEN p.charged - (
+                SELECT charged_before FROM fanout.limit_window WHERE limit_key = s.key AND at > since ORDER BY charged_before LIMIT 1) END AS used
+        FROM fanout.limit_state p, fanout.key_status(p) s WHERE split_part(p.limit_key, '/', 1) = a.name)
     SELECT coalesce(sum(k.running), 0), coalesce(sum(k.waiting), 0), coalesce(max(k.used), 0),
-        coalesce(sum(k.spent), 0) + a.forgotten_spent, coalesce(max(k.shut_for), 0), min(k.found_rate) FILTER (WHERE k.troubled),
+        coalesce(sum(k.charged), 0) + a.forgotten_spent, coalesce(max(k.shut_for), 0), min(k.found_rate) FILTER (WHERE k.troubled),
         count(*) FILTER (WHERE k.is_group AND k.in_use),
         json_build_object('outage', count(*) FILTER (WHERE k.held = 'outage'), 'throttled', count(*) FILTER (WHERE k.held = 'throttled')),
         count(*) FILTER (WHERE k.is_group AND k.troubled),

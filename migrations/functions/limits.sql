@@ -1,6 +1,7 @@
--- Granting limits. What they learn from the ends of calls is in providers.sql.
+-- Granting limits. A call may start when each of its keys has a permit free, its turn in rates.sql, and no hold.
 
--- Tell the first p_count lines that wait for a key, or all with null, to ask again. p_but is an owner and a line.
+-- Tell the first p_count lines that wait for a key to ask again. With null, tell all, and those that have a room too.
+-- p_but is an owner and a line.
 CREATE OR REPLACE FUNCTION fanout.wake_lines(p_key text, p_count bigint, p_but bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -9,111 +10,100 @@ BEGIN
         WHERE limit_key = p_key AND next_cost IS NOT NULL AND ARRAY[owner, line] IS DISTINCT FROM p_but
             AND (p_count IS NULL OR seen_at > clock_timestamp() - interval '3 s')
         ORDER BY since, owner, line LIMIT p_count) front;
+    IF p_count IS NULL THEN
+        PERFORM fanout.recall_rooms(p_key);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION fanout.recall_rooms(p_key text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('fanout_limit', concat_ws(' ', owner, line)) FROM fanout.limit_line WHERE limit_key = p_key AND spare IS NOT NULL;
 END $$;
 
 -- How a key stands for one line. Its rivals are the other lines that keep a turn there, and some are `ahead` of it.
 -- A line that has not asked for 3 s is frozen or cut off, and is passed over.
 CREATE OR REPLACE FUNCTION fanout.key_state(
     p_key text, p_process bigint, p_line bigint, moment timestamptz,
-    OUT a fanout.allowance, OUT p fanout.pace, OUT mine fanout.limit_line,
-    OUT in_use bigint, OUT probing bigint, OUT rivals bigint, OUT ahead bigint, OUT waiting bigint, OUT rival_cost numeric
+    OUT a fanout.allowance, OUT p fanout.limit_state, OUT mine fanout.limit_line,
+    OUT in_use bigint, OUT probing bigint, OUT rooms bigint, OUT rivals bigint, OUT ahead bigint, OUT waiting bigint,
+    OUT rival_cost numeric
 )
 LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO STRICT a FROM fanout.allowance WHERE kind = 'limit' AND name = split_part(p_key, '/', 1);
-    p := fanout.pace_of(p_key);
-    SELECT * INTO mine FROM fanout.limit_line WHERE limit_key = p_key AND owner = p_process AND line = p_line;
-    SELECT coalesce(sum(l.in_use), 0), coalesce(sum(l.probing), 0), count(*) FILTER (WHERE rival),
-        count(*) FILTER (WHERE rival AND (since, owner, line) < (coalesce(mine.since, moment), p_process, p_line)),
-        coalesce(sum(l.waiting) FILTER (WHERE rival), 0), coalesce(max(next_cost) FILTER (WHERE rival), 0)
-    INTO in_use, probing, rivals, ahead, waiting, rival_cost
-    FROM (SELECT *, next_cost IS NOT NULL AND seen_at > moment - interval '3 s' AS rival FROM fanout.limit_line
-          WHERE limit_key = p_key AND (owner, line) <> (p_process, p_line)) l;
-END $$;
-
--- Bring a key's pace up to this moment, before calls are granted. p_idle says that no earlier call uses it or waits for it.
-CREATE OR REPLACE FUNCTION fanout.pace_now(a fanout.allowance, p fanout.pace, p_patience float8, p_idle boolean, moment timestamptz)
-RETURNS fanout.pace
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF p.refused_at IS NOT NULL AND p.shut_until <= moment + interval '50 ms' THEN
-        p := fanout.slow_down(a, p, moment);
-    END IF;
-    -- A pace that was found with light calls may be far too low for heavy ones, so none delays the next by over a minute.
-    IF p.found_rate < p.last_cost / 60 THEN
-        p.found_rate := CASE WHEN p.last_cost / 60 < a.rate / fanout.window_of(a) THEN p.last_cost / 60 END;
-    END IF;
-    IF p.refused_at IS NULL AND (p.counted_from IS NULL OR fanout.next_turn(a, p) < moment - interval '10 s') THEN
-        p.counted_from := moment;
-        p.accepted := 0;
-    ELSIF p.refused_at IS NULL AND p.counted_from < moment - interval '2 min' THEN
-        p.counted_from := moment - (moment - p.counted_from) / 2;
-        p.accepted := p.accepted / 2;
-    END IF;
+    a := fanout.bounds_of(p_key);
+    SELECT * INTO STRICT p FROM fanout.limit_state WHERE limit_key = p_key;
     -- Rate that nobody used is lost, and credit with it.
     IF p.credit > 0 THEN
         p.credit := greatest(0, p.credit - greatest(0, coalesce(
             extract(epoch FROM moment - fanout.next_turn(a, p)) / nullif(fanout.unit_of(a, p), 0), p.credit))::numeric);
     END IF;
-    -- An outage that nobody has probed for a while was left by an earlier task, and must not have used up the patience.
-    IF p_idle AND p.outage_grant IS NOT NULL AND greatest(p.probe_at, p.granted_at) + fanout.seconds(greatest(p.probe_gap, 60)) < moment THEN
-        p.patient_until := moment + fanout.seconds(p_patience);
-    END IF;
-    RETURN p;
+    SELECT * INTO mine FROM fanout.limit_line WHERE limit_key = p_key AND owner = p_process AND line = p_line;
+    SELECT coalesce(sum(l.in_use + coalesce(spare, 0)), 0), coalesce(sum(l.probing), 0), count(spare), count(*) FILTER (WHERE rival),
+        count(*) FILTER (WHERE rival AND (since, owner, line) < (coalesce(mine.since, moment), p_process, p_line)),
+        coalesce(sum(l.waiting) FILTER (WHERE rival), 0), coalesce(max(next_cost) FILTER (WHERE rival), 0)
+    INTO in_use, probing, rooms, rivals, ahead, waiting, rival_cost
+    FROM (SELECT *, next_cost IS NOT NULL AND seen_at > moment - interval '3 s' AS rival FROM fanout.limit_line
+          WHERE limit_key = p_key AND (owner, line) <> (p_process, p_line)) l;
 END $$;
 
 -- Record one line's counts, and grant as many as may be of the calls at its head, each all its keys at one instant.
--- store/permits.py describes the arguments, and the reply.
-CREATE OR REPLACE FUNCTION fanout.sync_line(
-    p_process bigint, p_line bigint, p_keys text[], p_retaken integer, p_most float8[], p_patience float8[], p_bursts numeric[],
-    p_in_use integer, p_probing integer, p_waiting integer, p_tasks jsonb, p_insist boolean,
-    p_ids uuid[], p_tokens bigint[], p_costs numeric[], moment timestamptz
-) RETURNS json
+-- store/permits.py describes the request, and the reply.
+CREATE OR REPLACE FUNCTION fanout.sync_line(p_process bigint, p_request json, moment timestamptz) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
     -- A start is granted at most this far ahead: enough to hide a round trip, and too little to outrun a 429.
     horizon CONSTANT timestamptz := moment + interval '50 ms';
-    size CONSTANT integer := cardinality(p_keys);
+    l record;
+    size integer;
     s record;
-    p fanout.pace;
+    p fanout.limit_state;
     -- For each key.
-    bounds fanout.allowance[]; paces fanout.pace[]; rows fanout.limit_line[]; free float8[]; units float8[]; saved numeric[];
+    bounds fanout.allowance[]; states fanout.limit_state[]; rows fanout.limit_line[]; free float8[]; units float8[]; saved numeric[];
     turns timestamptz[]; rivals bigint[]; ahead bigint[]; waiting bigint[]; rival_costs numeric[];
-    first_grants bigint[]; probed boolean[]; probes_out bigint[];
+    firsts json[]; probed boolean[]; may_probe boolean[]; reserved numeric[]; room_costs numeric[];
     -- For the line.
     claimed_at timestamptz[];
     answers json[] := '{}';
     granted integer := 0;
     blocker integer;
     blocked_until timestamptz;
+    room integer;
     -- For one call.
     cost numeric; charged numeric; kept bigint; start timestamptz; turn timestamptz; latest timestamptz;
     own_turns timestamptz[];
 BEGIN
+    SELECT * INTO l FROM json_to_record(p_request) r(number bigint, keys text[], retaken integer, most float8[], patience float8[],
+        bursts numeric[], in_use integer, probing integer, waiting integer, tasks jsonb, insist boolean,
+        ids uuid[], tokens bigint[], costs numeric[], spare integer, room integer);
+    size := cardinality(l.keys);
+    room := l.room;
     FOR k IN 1..size LOOP
-        s := fanout.key_state(p_keys[k], p_process, p_line, moment);
-        p := CASE WHEN p_waiting > 0 THEN fanout.pace_now(
-            s.a, s.p, p_patience[k], (s.mine).line IS NULL AND s.in_use + s.rivals = 0, moment) ELSE s.p END;
-        bounds[k] := s.a; paces[k] := p; rows[k] := s.mine; units[k] := fanout.unit_of(s.a, p);
+        s := fanout.key_state(l.keys[k], p_process, l.number, moment);
+        p := s.p;
+        bounds[k] := s.a; states[k] := p; rows[k] := s.mine; units[k] := fanout.unit_of(s.a, p);
         turns[k] := greatest(moment, p.shut_until, fanout.next_start(s.a, p));
         -- One call goes at its turn anyway, and counts towards the burst.
-        saved[k] := fanout.saved_up(s.a, p, p_bursts[k] - p_costs[k], moment);
-        first_grants[k] := p.grants + 1;
+        saved[k] := fanout.saved_up(s.a, p, l.bursts[k] - l.costs[k], moment);
+        firsts[k] := json_build_array(p.grants, p.granted_cost);
         -- A retaken key gives its rate alone, and before any rival, which may be waiting for this line's permits.
-        free[k] := CASE WHEN k > p_retaken THEN (s.a).concurrency - s.in_use - p_in_use ELSE 'infinity' END;
-        probed[k] := k > p_retaken AND p_patience[k] > 0 AND (p.patient_until > moment) IS TRUE;
-        probes_out[k] := s.probing + p_probing;
-        waiting[k] := CASE WHEN k > p_retaken AND NOT probed[k] THEN s.waiting ELSE 0 END;
+        free[k] := CASE WHEN k > l.retaken THEN (s.a).concurrency - s.in_use - l.in_use - coalesce(l.spare, 0) ELSE 'infinity' END;
+        probed[k] := k > l.retaken AND l.patience[k] > 0 AND (p.patient_until > moment) IS TRUE;
+        -- The time of the next probe is not known until a worker has learned from the end of the last.
+        may_probe[k] := probed[k] AND s.probing + l.probing = 0 AND NOT p.reports @? '$[*][3][0]';
+        waiting[k] := CASE WHEN k > l.retaken AND NOT probed[k] THEN s.waiting ELSE 0 END;
         rivals[k] := s.rivals; ahead[k] := s.ahead; rival_costs[k] := s.rival_cost;
+        room_costs[k] := fanout.room_cost(s.a);
+        reserved[k] := coalesce((s.rooms + num_nonnulls(l.spare)) * room_costs[k], 0);
     END LOOP;
-    IF p_waiting > 0 THEN
+    IF l.waiting > 0 THEN
         claimed_at := ARRAY(
             SELECT (SELECT q.claimed_at FROM fanout.queue q WHERE q.message_id = r.id AND q.token = r.token)
-            FROM unnest(p_ids, p_tokens) WITH ORDINALITY r(id, token, n) ORDER BY n);
+            FROM unnest(l.ids, l.tokens) WITH ORDINALITY r(id, token, n) ORDER BY n);
     END IF;
 
     <<calls>>
-    FOR n IN 1..cardinality(p_ids) LOOP
+    FOR n IN 1..cardinality(l.ids) LOOP
         IF claimed_at[n] IS NULL THEN
             answers := answers || 'null'::json;
             CONTINUE;
@@ -121,8 +111,8 @@ BEGIN
         start := moment;
         latest := horizon;
         FOR k IN 1..size LOOP
-            cost := p_costs[(n - 1) * size + k];
-            IF cost > greatest(p_most[k], (bounds[k]).rate, 1) THEN
+            cost := l.costs[(n - 1) * size + k];
+            IF cost > greatest(l.most[k], (bounds[k]).rate, 1) THEN
                 answers := answers || json_build_array(k - 1, (bounds[k]).rate);
                 blocker := NULL;
                 CONTINUE calls;
@@ -131,22 +121,19 @@ BEGIN
             kept := least(waiting[k], ahead[k] + granted * rivals[k]);
             turn := turns[k];
             IF (bounds[k]).rate < 'infinity' THEN
-                -- Even spacing alone would let one heavy call follow a period of light ones, so the window is checked too.
-                turn := greatest(turn, (
-                    SELECT at + fanout.seconds(fanout.window_of(bounds[k])) FROM fanout.spend
-                    WHERE limit_name = p_keys[k] AND spent_before < (paces[k]).spent
-                        + least(cost - (paces[k]).credit - ceil((bounds[k]).rate)::numeric, 0)
-                    ORDER BY spent_before DESC LIMIT 1));
+                turn := greatest(turn, fanout.fits_at(bounds[k], states[k], cost + reserved[k]));
             END IF;
             IF probed[k] THEN
-                turn := greatest(turn, least((paces[k]).probe_at, (paces[k]).patient_until));
+                turn := greatest(turn, least((states[k]).probe_at, (states[k]).patient_until));
             END IF;
             own_turns[k] := turn;
             start := greatest(start, turn);
             -- What is saved up pays for no rival that is ahead, since that one may be waiting for room in the window.
             turn := greatest(turn, turns[k] + fanout.seconds(least(86400,
                 greatest(kept * rival_costs[k] - saved[k], least(kept, ahead[k]) * rival_costs[k]) * units[k])));
-            IF free[k] < 1 + kept OR (probed[k] AND probes_out[k] + granted > 0) THEN
+            IF free[k] < 1 + kept OR (probed[k] AND (granted > 0 OR NOT may_probe[k]))
+                OR (reserved[k] > 0 AND cost + reserved[k] > (bounds[k]).rate)
+            THEN
                 turn := 'infinity';
             END IF;
             IF turn > latest THEN
@@ -160,25 +147,25 @@ BEGIN
         END IF;
 
         FOR k IN 1..size LOOP
-            p := paces[k];
-            cost := p_costs[(n - 1) * size + k];
+            p := states[k];
+            cost := l.costs[(n - 1) * size + k];
             charged := CASE WHEN units[k] > 0 THEN greatest(cost - p.credit, 0) ELSE 0 END;
             IF charged > 0 THEN
-                INSERT INTO fanout.spend VALUES (p_keys[k], p.spent, start);
+                INSERT INTO fanout.limit_window VALUES (l.keys[k], p.charged, start);
             END IF;
             -- A call that starts early on credit, or late for another key, leaves the later turns where they were.
             p.granted_at := greatest(own_turns[k], CASE WHEN p.credit > 0 THEN fanout.next_turn(bounds[k], p) END);
             p.credit := greatest(p.credit - cost, 0);
-            p.spent := p.spent + charged;
+            p.charged := p.charged + charged;
             p.last_cost := greatest(charged - saved[k], 0);
             p.saved := greatest(saved[k] - charged, 0);
             saved[k] := p.saved;
             p.last_rate := (bounds[k]).rate;
-            IF k > p_retaken THEN
+            IF k > l.retaken THEN
                 p.grants := p.grants + 1;
-                p.accepted := p.accepted + cost;
+                p.granted_cost := p.granted_cost + cost;
             END IF;
-            paces[k] := p;
+            states[k] := p;
             turns[k] := CASE WHEN units[k] > 0 THEN greatest(own_turns[k], fanout.next_start(bounds[k], p)) ELSE start END;
             free[k] := free[k] - 1;
         END LOOP;
@@ -187,65 +174,82 @@ BEGIN
         -- A wait stops the timeout, so the sweeper counts that from the run's latest grant.
         IF claimed_at[n] < moment - interval '10 s' THEN
             UPDATE fanout.queue SET claimed_at = moment WHERE ctid = (
-                SELECT ctid FROM fanout.queue WHERE message_id = p_ids[n] AND token = p_tokens[n] FOR NO KEY UPDATE SKIP LOCKED);
+                SELECT ctid FROM fanout.queue WHERE message_id = l.ids[n] AND token = l.tokens[n] FOR NO KEY UPDATE SKIP LOCKED);
+        END IF;
+    END LOOP;
+
+    -- A line gets a room only while its keys are calm, and would have half of each bound left beside it.
+    FOR k IN 1..size LOOP
+        EXIT WHEN room IS NULL;
+        p := states[k];
+        IF blocker IS NOT NULL OR rivals[k] > 0 OR turns[k] > horizon OR p.shut_until > moment
+            OR num_nonnulls(p.found_rate, p.outage_since) > 0 OR free[k] + coalesce(l.spare, 0) - room < (bounds[k]).concurrency / 2
+            OR (granted = 0 AND l.spare IS NULL) OR room_costs[k] < 4 * l.costs[k] OR reserved[k] + room_costs[k] > (bounds[k]).rate / 4
+            OR (units[k] > 0 AND fanout.fits_at(bounds[k], p, (bounds[k]).rate::numeric * 0.75) > moment)
+        THEN
+            room := NULL;
         END IF;
     END LOOP;
 
     FOR k IN 1..size LOOP
-        p := paces[k];
-        IF p_waiting > 0 THEN
-            PERFORM fanout.store_pace(p);
+        p := states[k];
+        IF granted > 0 THEN
+            PERFORM fanout.store_state(p);
         END IF;
-        IF granted > 0 AND units[k] > 0 THEN
-            DELETE FROM fanout.spend WHERE limit_name = p_keys[k] AND spent_before < (
-                SELECT spent_before FROM fanout.spend
-                WHERE limit_name = p_keys[k] AND at > moment - fanout.seconds(fanout.window_of(bounds[k]))
-                ORDER BY spent_before LIMIT 1);
+        IF units[k] > 0 AND (granted > 0 OR l.spare IS NOT NULL) THEN
+            DELETE FROM fanout.limit_window WHERE limit_key = l.keys[k] AND charged_before < (
+                SELECT charged_before FROM fanout.limit_window
+                WHERE limit_key = l.keys[k] AND at > moment - fanout.seconds(fanout.window_of(bounds[k]))
+                ORDER BY charged_before LIMIT 1);
         END IF;
-        PERFORM fanout.store_line(ROW(p_keys[k], p_process, p_line,
-            CASE WHEN k > p_retaken THEN p_in_use + granted ELSE 0 END,
-            CASE WHEN probed[k] THEN p_probing + granted ELSE 0 END,
-            p_waiting - cardinality(answers),
+        PERFORM fanout.store_line(ROW(l.keys[k], p_process, l.number,
+            CASE WHEN k > l.retaken THEN l.in_use + granted ELSE 0 END,
+            CASE WHEN probed[k] THEN l.probing + granted ELSE 0 END,
+            l.waiting - cardinality(answers),
             -- Never a later key: whoever holds the blocker may need that one before it can let go.
-            CASE WHEN k = blocker OR (k < blocker AND p_insist) THEN p_costs[cardinality(answers) * size + k] END,
-            CASE WHEN k = blocker THEN p_tasks END,
-            CASE WHEN granted = 0 AND (rows[k]).waiting > 0 THEN (rows[k]).since ELSE moment END, moment));
+            CASE WHEN k = blocker OR (k < blocker AND l.insist) THEN l.costs[cardinality(answers) * size + k] END,
+            CASE WHEN k = blocker THEN l.tasks END,
+            CASE WHEN granted = 0 AND (rows[k]).waiting > 0 THEN (rows[k]).since ELSE moment END, moment, greatest(l.spare, room)));
+        IF k = blocker THEN
+            PERFORM fanout.recall_rooms(l.keys[k]);
+        END IF;
         IF rivals[k] > 0 AND free[k] >= 1 AND free[k] < 'infinity'
-            AND (granted > 0 OR p_in_use < (rows[k]).in_use OR ((rows[k]).next_cost IS NOT NULL AND k IS DISTINCT FROM blocker))
+            AND (granted > 0 OR l.in_use < (rows[k]).in_use OR (rows[k]).spare IS NOT NULL
+                OR ((rows[k]).next_cost IS NOT NULL AND k IS DISTINCT FROM blocker))
         THEN
-            PERFORM fanout.wake_lines(p_keys[k], free[k]::bigint, ARRAY[p_process, p_line]);
+            PERFORM fanout.wake_lines(l.keys[k], free[k]::bigint, ARRAY[p_process, l.number]);
         END IF;
     END LOOP;
 
-    RETURN json_build_array(answers, first_grants, true = ANY (probed), 0 < ANY (units), blocker - 1,
+    RETURN json_build_array(answers, firsts, true = ANY (probed), 0 < ANY (units), blocker - 1,
         date_part('epoch', blocked_until - moment) - 0.025,
-        (probed[blocker] OR (paces[blocker]).shut_until > moment + interval '1 s') IS TRUE,
-        units[blocker] * p_costs[cardinality(answers) * size + blocker]);
+        (probed[blocker] OR (states[blocker]).shut_until > moment + interval '1 s') IS TRUE,
+        units[blocker] * l.costs[cardinality(answers) * size + blocker], CASE WHEN room IS NOT NULL THEN room_costs END);
 END $$;
 
 CREATE OR REPLACE FUNCTION fanout.store_line(l fanout.limit_line) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF l.in_use = 0 AND l.waiting = 0 THEN
+    IF l.in_use = 0 AND l.waiting = 0 AND l.spare IS NULL THEN
         DELETE FROM fanout.limit_line WHERE limit_key = l.limit_key AND owner = l.owner AND line = l.line;
     ELSE
         INSERT INTO fanout.limit_line VALUES (l.*) ON CONFLICT (limit_key, owner, line) DO UPDATE SET
             in_use = l.in_use, probing = l.probing, waiting = l.waiting, next_cost = l.next_cost, tasks = l.tasks,
-            since = l.since, seen_at = l.seen_at;
+            since = l.since, seen_at = l.seen_at, spare = l.spare;
     END IF;
 END $$;
 
 -- A process's one round trip for its limits: news of its calls, by key, and its lines that have changed or are due.
 -- Counts are absolute, so a repeat is harmless. Returns null if the process is unknown, or has sent a later number.
--- Otherwise it returns the number that came before, and a reply for each line. With p_keep, it drops the other lines.
+-- Otherwise it returns the number that came before, and a reply for each key and each line.
+-- With p_keep, it drops the other lines.
 CREATE OR REPLACE FUNCTION fanout.sync_limits(p_names text[], p_process bigint, p_number bigint, p_news jsonb, p_lines json, p_keep bigint[])
 RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
     previous bigint;
     moment timestamptz;
-    l record;
-    replies json[] := '{}';
+    heard json;
 BEGIN
     PERFORM fanout.lock_limit(name) FROM (SELECT name FROM unnest(p_names) name ORDER BY hashtext(name)) ordered;
     SELECT trades INTO previous FROM fanout.process WHERE id = p_process AND trades < p_number FOR NO KEY UPDATE;
@@ -257,16 +261,8 @@ BEGIN
         DELETE FROM fanout.limit_line WHERE owner = p_process AND line <> ALL (p_keep);
     END IF;
     moment := clock_timestamp();
-    PERFORM fanout.learn(key, value, moment) FROM jsonb_each(p_news);
-    FOR l IN
-        SELECT * FROM json_to_recordset(p_lines) r(number bigint, keys text[], retaken integer, most float8[], patience float8[],
-            bursts numeric[], in_use integer, probing integer, waiting integer, tasks jsonb, insist boolean,
-            ids uuid[], tokens bigint[], costs numeric[])
-    LOOP
-        replies := replies || fanout.sync_line(p_process, l.number, l.keys, l.retaken, l.most, l.patience, l.bursts,
-            l.in_use, l.probing, l.waiting, l.tasks, l.insist, l.ids, l.tokens, l.costs, moment);
-    END LOOP;
-    RETURN json_build_array(previous, replies);
+    heard := (SELECT json_object_agg(key, fanout.hear(key, value, moment)) FROM jsonb_each(p_news));
+    RETURN json_build_array(previous, heard, ARRAY(SELECT fanout.sync_line(p_process, value, moment) FROM json_array_elements(p_lines)));
 END $$;
 
 -- Store an operator's values, where null keeps one as it is, or with p_reset drop them. Then wake whoever waits.

@@ -31,7 +31,7 @@ BEGIN
             UNION ALL
             SELECT owner, CASE WHEN a.concurrency = 0 THEN 'infinity' ELSE greatest(
                 c.shut_until, c.probe_at, fanout.next_turn(a, c), c.granted_at + fanout.seconds(a.period)) END
-            FROM awaited JOIN fanout.pace c ON c.limit_name = limit_key
+            FROM awaited JOIN fanout.limit_state c USING (limit_key)
                 JOIN fanout.allowance a ON a.kind = 'limit' AND a.name = split_part(limit_key, '/', 1)
         )
         SELECT max(least(fanout.alive_until(w), until))

@@ -22,8 +22,8 @@ BEGIN
             'control_running', control.running, 'control_due_in', extract(epoch FROM control.due_at - moment),
             'ready', m.ready, 'due_in', extract(epoch FROM m.due_at - moment),
             'limit', l.limit_name, 'limit_waiters', l.waiters,
-            'limit_shut_for', (SELECT extract(epoch FROM shut_until - moment) FROM fanout.pace
-                               WHERE limit_name = l.limit_name AND shut_until > moment))
+            'limit_shut_for', (SELECT extract(epoch FROM shut_until - moment) FROM fanout.limit_state
+                               WHERE limit_key = l.limit_name AND shut_until > moment))
         FROM (
             SELECT count(*) AS on_queue, count(*) FILTER (WHERE actors ? (t.job || CASE WHEN t.relisting THEN '.relister' ELSE '.child' END)) AS able
             FROM fanout.worker WHERE fanout.serves(worker, t) AND expires_at > moment AND NOT draining
@@ -77,7 +77,7 @@ BEGIN
             SELECT s.*, own.items
             FROM fanout.task t, fanout.allowance a,
                 unnest(ARRAY[a.name, a.name || '/' || coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id))]) k(key),
-                LATERAL (SELECT pace AS p FROM fanout.pace WHERE limit_name = k.key LIMIT 1) found, fanout.key_status(found.p) s,
+                LATERAL (SELECT limit_state AS p FROM fanout.limit_state WHERE limit_key = k.key LIMIT 1) found, fanout.key_status(found.p) s,
                 LATERAL (SELECT coalesce(sum((tasks -> t.id::text)::bigint), 0) AS items FROM fanout.limit_line WHERE limit_key = k.key) own
             WHERE t.id = p_task AND (t.closed_at IS NULL OR t.finishing) AND a.kind = 'limit'
                 AND (own.items > 0 OR (s.held IS NOT NULL AND EXISTS (

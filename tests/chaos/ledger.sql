@@ -73,15 +73,15 @@ CREATE TRIGGER chaos_delete AFTER DELETE ON fanout.worker
 
 CREATE FUNCTION chaos.on_spend() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO chaos.turn VALUES (NEW.limit_name, date_part('epoch', NEW.at));
+    INSERT INTO chaos.turn VALUES (NEW.limit_key, date_part('epoch', NEW.at));
     RETURN NULL;
 END $$;
-CREATE TRIGGER chaos_insert AFTER INSERT ON fanout.spend FOR EACH ROW EXECUTE FUNCTION chaos.on_spend();
+CREATE TRIGGER chaos_insert AFTER INSERT ON fanout.limit_window FOR EACH ROW EXECUTE FUNCTION chaos.on_spend();
 
 CREATE FUNCTION chaos.on_hold() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO chaos.hold DEFAULT VALUES;
     RETURN NULL;
 END $$;
-CREATE TRIGGER chaos_update AFTER UPDATE ON fanout.pace
+CREATE TRIGGER chaos_update AFTER UPDATE ON fanout.limit_state
     FOR EACH ROW WHEN (OLD.outage_since IS NULL AND NEW.outage_since IS NOT NULL) EXECUTE FUNCTION chaos.on_hold();

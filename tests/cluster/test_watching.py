@@ -74,9 +74,9 @@ def test_every_panel_has_data_under_load(cluster, image, prometheus):
     cluster.submit("extract_documents", folder=".")  # It takes a limit, which the other job does not.
     cluster.submit("synthetic", count=20_000, seconds=0.5, fail_rate=0.05)
     # A limit shows on the panel of paces only if it has a rate, and a provider has pushed back.
-    until(lambda: cluster.value("SELECT count(*) FROM fanout.pace"))
+    until(lambda: cluster.value("SELECT count(*) FROM fanout.limit_state"))
     cluster.execute("UPDATE fanout.allowance SET operator_rate = 10, operator_period = 1 WHERE kind = 'limit'")
-    cluster.execute("UPDATE fanout.pace SET found_rate = 1")
+    cluster.execute("UPDATE fanout.limit_state SET found_rate = 1")
 
     def numbers(expression):
         variables = {"$namespace": cluster.name, "$queue": ".*", "$__rate_interval": "1m", "$__range": "1h"}

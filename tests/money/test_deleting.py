@@ -26,10 +26,12 @@ def test_a_deleted_tasks_text_is_in_no_table(app, url, by):
 
     with inline_worker(app):
         task = whole.submit(f"confidential {number}" for number in range(6))
-        wait_until(lambda: task.status().succeeded and query(url, "SELECT 1 FROM fanout.pace WHERE outage_error > ''"))
+        wait_until(
+            lambda: task.status().succeeded and query(url, "SELECT 1 FROM fanout.limit_state WHERE outage_error > ''")
+        )
         task.cancel()
         task.wait(60)
-        assert {"cache", "pace", "item"} <= tables_with(url, "confidential")
+        assert {"cache", "limit_state", "item"} <= tables_with(url, "confidential")
         if by == "retention":
             sweep(app.backend.db, keep_days=0)
         kept = app.submit("part", ["public"])

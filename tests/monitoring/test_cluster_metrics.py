@@ -100,7 +100,7 @@ def test_a_limit_forgets_returned_permits_and_old_grants(app, job, worker, url):
     worker.settle_and_claim([claim])
     assert overview.limits(app.backend.db)[0].running == 1  # A call may outlive its run.
     worker.ask_limit("api")
-    query(url, "UPDATE fanout.spend SET at = at - interval '2 minutes'")
+    query(url, "UPDATE fanout.limit_window SET at = at - interval '2 minutes'")
     [limit] = overview.limits(app.backend.db)
     assert (limit.running, limit.rate_used, limit.spent) == (0, 0, 7)
 

@@ -27,7 +27,7 @@ def test_holds_are_shown_and_reopened_and_tasks_are_filtered(site, app):
     for key, group in [("llm", None), (f"their_key/{MARKUP}", MARKUP), ("their_key/acme", "acme")]:
         job.submit(range(5), group=group)
         worker.meet_outage(key, worker.settle_and_claim(free_threads=5), error=f"HTTP 503 {MARKUP}")
-    site.fleet.query("UPDATE fanout.pace SET found_rate = 9.5 WHERE limit_name = 'llm'")
+    site.fleet.query("UPDATE fanout.limit_state SET found_rate = 9.5, version = version + 1 WHERE limit_key = 'llm'")
     site.serve()
 
     site.visit("tasks")

@@ -30,7 +30,7 @@ def grants(monkeypatch):
 
     def recording(db, *arguments):
         reply = sync(db, *arguments)
-        given.extend(db.rows("SELECT spent_before::float8, date_part('epoch', at) FROM fanout.spend"))
+        given.extend(db.rows("SELECT charged_before::float8, date_part('epoch', at) FROM fanout.limit_window"))
         return reply
 
     monkeypatch.setattr(permits, "sync", recording)
@@ -254,7 +254,7 @@ def test_a_run_that_sleeps_through_its_turn_asks_for_another(app, url, start, mo
     @app.job("ask")
     def ask(item, ctx):
         with ctx.limit("api"):
-            return query(url, "SELECT count(*) FROM fanout.spend")[0][0]
+            return query(url, "SELECT count(*) FROM fanout.limit_window")[0][0]
 
     start()
     task = ask.submit([0])

@@ -6,6 +6,8 @@ from itertools import count
 
 from fanout_core.model.states import Outcome
 from fanout_core.runtime.broker.lease import new_id
+from fanout_core.runtime.limits.lesson import learn
+from fanout_core.runtime.limits.report import End, Mark
 from fanout_core.store import claims, permits, steps, workers
 from fanout_core.store.claims import ClaimRequest, Owner, Settlement
 
@@ -45,20 +47,34 @@ class HandWorker:
     def save_step(self, run, name, value):
         return steps.save(self.db, [steps.Saved(run.message_id, run.token, name, value)]).get(run.token)
 
+    def tell_limit(self, key, **news):
+        """Pass on news of a limit's key, and store what there is to learn from it."""
+        _, heard, _ = self.sync_limits({key: permits.News(**news)})
+        if unread := heard[key].unread:
+            self.sync_limits({key: permits.News(lesson=learn(unread).to_store)})
+
     def ask_limit(self, key, *runs, cost=1, burst=0, in_use=0, probing=0, **news):
-        """Make these runs the line for a limit's key, and pass on any news of it. Returns how many are granted."""
+        """Make these runs the line for a limit's key, after any news of it. Returns how many are granted."""
+        if news:
+            self.tell_limit(key, **news)
         ids, tokens = [run.message_id for run in runs], [run.token for run in runs]
         tasks = Counter(run.task_id for run in runs)
         line = permits.Request(
             zlib.crc32(key.encode()), [key], 0, ["Infinity"], [3600], [burst], in_use, probing, len(runs), tasks,
             False, ids, tokens, [cost] * len(runs),
         )  # fmt: skip
-        _, [reply] = permits.sync(self.db, self.owner.process, next(self._syncs), {key: permits.News(**news)}, [line])
+        _, _, [reply] = self.sync_limits({key: permits.News()}, line)
         return sum(answer is not None for answer in reply.answers)
 
     def meet_outage(self, key, runs, error="HTTP 503"):
         """Fail a call of each of five or more runs, and leave them all waiting for a probe in ten minutes."""
         assert self.ask_limit(key, *runs) == len(runs)
-        [(last,)] = self.db.rows("SELECT grants FROM fanout.pace WHERE limit_name = %(key)s", {"key": key})
-        failed = [(last - back, run.message_id) for back, run in enumerate(runs)]
-        assert self.ask_limit(key, *runs, failed=failed, backoff=600, patience=3600, error=error) == 0
+        [(last,)] = self.db.rows("SELECT grants FROM fanout.limit_state WHERE limit_key = %(key)s", {"key": key})
+        ends = [
+            End("failed", Mark(last - back), item=run.message_id, backoff=600, patience=3600)
+            for back, run in enumerate(runs)
+        ]
+        assert self.ask_limit(key, *runs, ends=ends, error=error, item=runs[0].message_id) == 0
+
+    def sync_limits(self, news, *lines):
+        return permits.sync(self.db, self.owner.process, next(self._syncs), news, lines)

@@ -14,8 +14,8 @@ _TIMES = {
     "clock": ["moved_at"],
     "worker": ["started_at"],
     "limit_line": ["since", "seen_at"],
-    "pace": ["granted_at", "shut_until", "outage_since", "patient_until", "probe_at"],
-    "spend": ["at"],
+    "limit_state": ["granted_at", "shut_until", "outage_since", "patient_until", "probe_at"],
+    "limit_window": ["at"],
     "sweep": ["finished_at"],
 }
 

@@ -3,10 +3,11 @@
 import math
 import time
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from fanout_core.model.catalog import LimitConfiguration
+from fanout_core.runtime.limits import room
 from fanout_core.runtime.limits.permit import Permit
 from fanout_core.store.permits import Reply, Request
 
@@ -14,12 +15,21 @@ _LONGEST_HEAD = 500  # The most calls that one statement asks for.
 
 
 class Line:
-    """Its groups take turns, and each group's calls go in order. Only the limit client's thread uses it.
+    """Its groups take turns, and each group's calls go in order. Other threads use only its room.
 
     The first `retaken` keys are those of outer blocks, whose rate its calls take again because they had to wait.
     """
 
-    def __init__(self, number: int, keys: tuple[str, ...], retaken: int, limits: Sequence[LimitConfiguration]) -> None:
+    def __init__(
+        self,
+        number: int,
+        keys: tuple[str, ...],
+        retaken: int,
+        limits: Sequence[LimitConfiguration],
+        on_room_use: Callable[["Line"], None],
+    ) -> None:
+        self.room = room.Room(lambda: on_room_use(self))
+        self.used_at = 0.0  # When a call last came.
         self.number = number
         self.keys = keys
         self.retaken = retaken
@@ -59,7 +69,7 @@ class Line:
         return self.waits_for_own_limit and bool(self.in_use or (self.blocked and self.blocked.retry_in is not None))
 
     def add(self, permit: Permit, first: bool = False) -> None:
-        claim = permit.claim
+        claim, self.used_at = permit.claim, time.monotonic()
         group = self._groups.setdefault(claim.group, OrderedDict())
         group[permit] = None
         if first:
@@ -87,8 +97,6 @@ class Line:
 
     def head(self) -> list[Permit]:
         """The calls to ask for next. Sending all of a long line each time would cost more than it grants."""
-        if self.blocked and self.blocked.probe:
-            return [min(self, key=lambda permit: permit.claim.attempt)] if self.waiting else []
         size = min(2 * self._likely + 4, _LONGEST_HEAD) if self.blocked else _LONGEST_HEAD
         turns = deque(iter(group) for group in islice(self._groups.values(), size))
         head: list[Permit] = []
@@ -100,7 +108,9 @@ class Line:
                 turns.popleft()
         return head
 
-    def request(self, head: list[Permit]) -> Request:
+    def request(self, head: list[Permit], in_room: int, spare: int | None, may_have_room: bool) -> Request:
+        busy = may_have_room and not self.retaken and time.monotonic() < self.used_at + room.LASTS
+        size = max(2 * (self.in_use + in_room + self.waiting), in_room + (spare or 0), 2)
         outer = self.names[: self.retaken]
         # A line that is sent back and forth between two busy limits might never find both free.
         insist = self._switches >= 2 and not (self.blocked and self.blocked.held)
@@ -111,7 +121,7 @@ class Line:
             self._most,
             self._patience,
             self._bursts,
-            self.in_use,
+            self.in_use + in_room,
             self.probing,
             self.waiting,
             self._tasks,
@@ -119,6 +129,8 @@ class Line:
             [permit.claim.message_id for permit in head],
             [permit.claim.token for permit in head],
             [cost for permit in head for cost in (*map(permit.outer.__getitem__, outer), *permit.costs.values())],
+            spare,
+            size if busy else None,
         )
 
     def note(self, reply: Reply) -> None:

@@ -1,70 +1,121 @@
-"""How calls have ended, gathered until the limit client's next statement."""
+"""What a process has to tell its limits, and what it last learned of each, between the limit client's statements."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
 
+from fanout_core.runtime.limits import pace
+from fanout_core.runtime.limits.lesson import Lesson, learn
 from fanout_core.runtime.limits.permit import Permit
-from fanout_core.store.permits import News
+from fanout_core.runtime.limits.report import End, Mark
+from fanout_core.store.permits import Heard, News
 
-
-class Failure(NamedTuple):
-    """A "hold" only closes the limit for `retry_after` seconds. `patience` is by limit."""
-
-    kind: Literal["hold", "throttled", "outage"]
-    retry_after: float | None
-    error: str = ""
-    backoff: float = 0
-    patience: Mapping[str, float] = {}
+_CALM = Lesson()
 
 
 class PendingNews:
+    urgent = False  # It is worth a statement of its own.
+
     def __init__(self) -> None:
         self._news: defaultdict[str, News] = defaultdict(News)
+        self._lessons: dict[str, Lesson] = {}
+        self._clock = time.time() - time.monotonic()  # How far the database's clock is ahead of the monotonic one.
+        # Calls that started in a room get their marks from the next statement, and only then can their ends be told.
+        self._unmarked: list[Permit] = []
+        self._ended_unmarked: list[Permit] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._news)
+    def lesson(self, key: str) -> Lesson:
+        return self._lessons.get(key, _CALM)
+
+    def forget(self, keys: Iterable[str]) -> None:
+        for key in set(keys) - self._news.keys():
+            self._lessons.pop(key, None)
 
     def holds_any(self, keys: Iterable[str]) -> bool:
-        return any(news.hold or news.refused for news in map(self._news.get, keys) if news)
+        return any(news.hold for news in map(self._news.get, keys) if news)
 
-    def answered(self, permit: Permit) -> None:
-        for key, number in permit.grants.items():
+    def hold(self, keys: Iterable[str], seconds: float) -> None:
+        for key in keys if seconds else ():
+            self._news[key].hold = max(self._news[key].hold, seconds)
+            self.urgent = True
+
+    def owe(self, key: str, cost: float, urgent: bool) -> None:
+        self._news[key].owed += cost
+        self.urgent |= urgent
+
+    def started(self, permit: Permit) -> None:
+        self._unmarked.append(permit)
+        for key, cost in zip(permit.keys, permit.costs.values(), strict=True):
             news = self._news[key]
-            news.answered = max(news.answered or 0, number)
-            news.answers = (news.answers or 0) + 1
+            news.started += 1
+            news.owed += cost
 
-    def unused(self, grants: Mapping[str, int]) -> None:
-        for key, number in grants.items():
-            self._news[key].unused.append(number)
+    def failed(self, permit: Permit, end: End, error: str, patience: Mapping[str, float]) -> None:
+        end = end._replace(start=Mark(at=time.monotonic() + self._clock), asked_at=permit.asked_at + self._clock)
+        for key, (name, cost) in zip(permit.keys, permit.costs.items(), strict=True):
+            self.hold([key], pace.hold_for(self.lesson(key).pace, end))
+            if end.kind == "refused" or patience[name]:
+                permit.ends[key] = end._replace(cost=cost, patience=patience[name])
+            if error and patience[name]:
+                self._news[key].error, self._news[key].item = error, end.item
+        self.urgent = True
+        self.ended(permit)
 
-    def failed(self, permit: Permit, failure: Failure) -> None:
-        for key, number in permit.grants.items():
-            news, limit = self._news[key], key.partition("/")[0]
-            if failure.kind != "outage" and failure.retry_after is not None:
-                news.hold = max(news.hold or 0, failure.retry_after)
-            if failure.kind == "throttled":
-                news.refused = max(news.refused or 0, number)
-                news.refusals = (news.refusals or 0) + 1
-                news.refused_cost = (news.refused_cost or 0) + permit.costs[limit]
-            elif failure.kind == "outage" and failure.patience[limit]:
-                news.failed.append((number, permit.claim.message_id))
-                news.probe_failed = news.probe_failed or permit.probe
-                news.first_attempt = permit.claim.attempt == 1
-                news.error, news.retry_after = failure.error, failure.retry_after
-                news.backoff, news.patience = failure.backoff, failure.patience[limit]
+    def ended(self, permit: Permit) -> None:
+        """Only the first end of a call counts."""
+        if not permit.marks:
+            return self._ended_unmarked.append(permit)
+        if permit.told:
+            return
+        permit.told = True
+        for key, mark in permit.marks.items():
+            if permit.answered and not permit.ends:
+                self._news[key].answered = max(self._news[key].answered, mark.calls)
+            else:
+                self._news[key].ends.append(permit.ends.get(key, End("silent"))._replace(start=mark))
+                self.urgent |= bool(permit.ends)
 
-    def owe(self, key: str, cost: float) -> None:
-        self._news[key].owed = (self._news[key].owed or 0) + cost
+    def unused(self, marks: Mapping[str, Mark]) -> None:
+        for key, mark in marks.items():
+            self._news[key].ends.append(End("silent", mark))
 
     @contextmanager
-    def sending(self) -> Iterator[dict[str, News]]:
-        """The news is kept if the block fails, but for credit, which must not be given twice."""
+    def sending(self, keys: Iterable[str]) -> Iterator[dict[str, News]]:
+        """The news, with some for each of `keys`. It is kept if the block fails, but for credit: that is given once."""
+        for key in {*keys, *self._news}:
+            self._news[key].lesson = self.lesson(key).to_store
         try:
             yield self._news
         except BaseException:
             for news in self._news.values():
-                news.owed = max(news.owed or 0, 0)
+                news.owed = max(news.owed, 0)
             raise
-        self._news = defaultdict(News)
+        self._news, self.urgent = defaultdict(News), False
+
+    def hear(self, heard: Mapping[str, Heard]) -> set[str]:
+        """Take in a statement's reply. Returns the keys whose lessons should be stored at once."""
+        marks = {key: Mark(*each.before) for key, each in heard.items()}
+        for key, (_, unread) in heard.items():
+            self._clock = marks[key].at - time.monotonic()
+            self._lessons.pop(key, None)
+            if unread:
+                self._lessons[key] = learn(unread)
+        unmarked, ended, self._unmarked, self._ended_unmarked = self._unmarked, self._ended_unmarked, [], []
+        for permit in unmarked:
+            permit.marks = advance(marks, permit)
+        for permit in ended:
+            self.ended(permit)
+        urgent = {key for key in heard if self.lesson(key).urgent}
+        for key in urgent:
+            self._news[key].lesson, self.urgent = self._lessons[key].to_store, True
+        return urgent
+
+
+def advance(marks: dict[str, Mark], permit: Permit, delay: float = 0) -> dict[str, Mark]:
+    """Count the permit's call in the marks of its keys, and return those of its start."""
+    own = {}
+    for key, cost in zip(permit.keys, permit.costs.values(), strict=True):
+        calls, total, at = marks[key]
+        marks[key], own[key] = Mark(calls + 1, total + cost, at), Mark(calls + 1, total, at + delay)
+    return own

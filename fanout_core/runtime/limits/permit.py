@@ -3,9 +3,11 @@
 import time
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from fanout_core.model.errors import Misuse
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.limits.report import End, Mark
 
 STALE_GRANT = 1.0  # A grant that is this many seconds late has missed its place in the rate, and is asked for again.
 
@@ -14,6 +16,10 @@ def _pending() -> Future[float | None]:
     start: Future[float | None] = Future()
     start.set_running_or_notify_cancel()  # So that asyncio cannot cancel it under the client's thread.
     return start
+
+
+class Lender(Protocol):
+    def give_back(self, permit: "Permit") -> None: ...
 
 
 @dataclass(eq=False)
@@ -27,12 +33,18 @@ class Permit:
     costs: dict[str, float]
     outer: dict[str, float] = field(default_factory=dict)
     unless_held: bool = False  # It does not wait for an outage.
+    not_before: float = 0  # It rests until then, before it joins its line.
     asked_at: float = field(default_factory=time.monotonic)
     start: Future[float | None] = field(default_factory=_pending)
-    grants: dict[str, int] = field(default_factory=dict)  # The number of its grant, by key.
+    keys: tuple[str, ...] = ()
+    room: Lender | None = None  # Where it came from, if it needed no grant.
+    marks: dict[str, Mark] = field(default_factory=dict)  # By key, of its start.
+    ends: dict[str, End] = field(default_factory=dict)  # By key, if it was refused or failed.
     probe: bool = False
-    used: bool = False  # Its call was made, and was not cancelled.
+    doubted: bool = False  # When it was granted, no call had been answered since the last failure.
+    past_patience: bool = False
     answered: bool = False  # The provider answered the call.
+    told: bool = False  # Its end is in the news.
     called_off: bool = False
     has_inner: bool = False  # A block has been entered inside this one.
 

@@ -1,6 +1,7 @@
 """The block that `ctx.limit` returns."""
 
 import asyncio
+import random
 import time
 from collections.abc import Mapping
 from types import TracebackType
@@ -9,8 +10,9 @@ from fanout_core.model import grading
 from fanout_core.model.encoding import describe
 from fanout_core.model.errors import Interrupted, Misuse, RetryLater, TimedOut
 from fanout_core.runtime.limits.client import LimitClient
-from fanout_core.runtime.limits.news import Failure
+from fanout_core.runtime.limits.outage import LONG_WAIT
 from fanout_core.runtime.limits.permit import Permit
+from fanout_core.runtime.limits.report import End
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call
 from fanout_core.runtime.run.timeout import raise_if_late
@@ -21,7 +23,6 @@ _MAX_COST = 10**15  # Whole numbers up to here are exact as floats.
 _ERROR_LENGTH = 300
 # An item that is refused this often, and gets no further, is refused for its own sake and says nothing of the pace.
 _REFUSED_TOO_OFTEN = 5
-_BRIEF_HOLD = 0.25  # Seconds for which such a refusal holds the limit, if it names no time.
 
 
 class Grant:
@@ -103,6 +104,8 @@ class LimitBlock:
         if self._run.claim.must_stop(draining=False):
             raise Interrupted
         scope, permit = self._run.scope, Permit(self._run.claim, self._costs, unless_held=self._unless_held)
+        if rests := self._run.notes.rests:
+            permit.not_before = max((rests[name][1] for name in self._costs if name in rests), default=0)
         if enclosing := scope.enclosing():
             order = list(self._declared)
             later = set(order[order.index(self._first) :])
@@ -149,9 +152,11 @@ class LimitBlock:
         call, permit = entry
         call.leave()
         call.own_permit = None
-        permit.used = not isinstance(error, asyncio.CancelledError | Interrupted)
+        self.blameless = False
         if error is None:
             permit.answered = True
+            if rests := self._run.notes.rests:
+                self._run.notes.rests = {name: rest for name, rest in rests.items() if name not in self._costs}
             if not call.has_steps:
                 self._run.note_paid()
         else:
@@ -172,21 +177,41 @@ class LimitBlock:
         if pausing:
             run.notes.pausing = {**run.notes.pausing, grade.status: pausing[0]}
         elif isinstance(error, RetryLater):
-            self._limits.report(permit, Failure("hold", min(error.seconds, grading.MAX_RETRY_AFTER)))
+            self._limits.hold(permit, min(error.seconds, grading.MAX_RETRY_AFTER))
         elif grade.kind == "throttled":
-            usual = run.claim.deferrals < _REFUSED_TOO_OFTEN or bool(run.claim.steps_stored)
-            wait = grade.retry_after if usual or grade.retry_after is not None else _BRIEF_HOLD
-            self._limits.report(permit, Failure("throttled" if usual else "hold", wait))
+            self._rest(permit, grade)
+            if run.claim.deferrals < _REFUSED_TOO_OFTEN or run.claim.steps_stored:
+                self._limits.report(permit, End("refused", retry_after=grade.retry_after))
+            else:
+                self._limits.hold(permit, grade.retry_after or 0)
         elif grade.kind == "outage":
+            self._rest(permit, grade)
+            self.blameless = run.notes.blameless = grade.general and self._is_excused(permit)
             run.notes.probed |= permit.probe
+            end = End("failed", item=run.claim.message_id, retry_after=grade.retry_after, probe=permit.probe)
+            end = end._replace(general=grade.general, spent=grade.spent)
+            end = end._replace(first_attempt=run.claim.attempt == 1, backoff=run.policy.backoff)
             text = run.policy.timeout_error if isinstance(error, TimedOut) else describe(error)[:_ERROR_LENGTH]
-            patience = {name: self._declared[name].patience for name in self._costs}
-            self._limits.report(permit, Failure("outage", grade.retry_after, text, run.policy.backoff, patience))
-            self.blameless = grade.general and time.monotonic() - run.claim.started_at < min(patience.values())
-            if self.blameless:
-                self._limits.report(permit, Failure("hold", grade.retry_after or min(run.policy.backoff, 1)))
+            self._limits.report(permit, end, text)
         elif grade.status is not None:
             permit.answered = True
+
+    def _is_excused(self, permit: Permit) -> bool:
+        """An item is blamed only for failing again after a call has succeeded, or once the patience has run out."""
+        is_first = not (permit.not_before or self._run.claim.deferrals)
+        is_patient = not permit.past_patience and any(self._declared[name].patience for name in self._costs)
+        return is_patient and (is_first or permit.doubted)
+
+    def _rest(self, permit: Permit, grade: grading.Grade) -> None:
+        """A run that calls again at once, before the limit has seen enough to hold it, must not spin."""
+        notes = self._run.notes
+        for name in self._costs:
+            count, _ = notes.rests.get(name, (0, 0))
+            seconds = min(self._run.policy.backoff, 1) / 2 ** max(3 - count, 0) * random.uniform(0.8, 1.2)
+            seconds = min(max(seconds, grade.retry_after or 0), LONG_WAIT)
+            if permit.probe and grade.kind == "outage":  # The limit does the waiting from here on.
+                seconds = 0
+            notes.rests = {**notes.rests, name: (count + 1, time.monotonic() + seconds)}
 
 
 def _check_cost(cost: float) -> float:

@@ -43,6 +43,8 @@ class Notes:
     progressed = False  # It got further with its providers' calls than any run before it.
     spent_outside_steps = False
     probed = False  # One of its calls probed an outage, and failed.
+    blameless = False  # The latest outage error that left a block was no fault of its item.
+    rests: Mapping[str, tuple[int, float]] = {}  # By limit, its calls that failed in a row, and when the next may go.
     parked: tuple[str | None, float] | None = None  # The subtask that it waits for, if any, and the delay.
     pausing: Mapping[int | None, str] = {}  # The limit whose `pause_on` has each status.
 
@@ -82,6 +84,11 @@ def record_error(
     elif grade.kind == "throttled" and may_defer and policy.retries:
         wait = max(grade.retry_after or 0, policy.after_refusal(claim.deferrals))
         claim.conclude(Outcome.DEFERRED, text, wait)
+        log.debug(f"{subject}_deferred", error=text, retry_in=round(wait, 3))
+    elif grade.general and grade.kind == "outage" and notes.blameless and policy.retries:
+        # Only the first time counts as a deferral, since an outage may take hundreds of probes.
+        wait = max(grade.retry_after or 0, policy.after_refusal(0))
+        claim.conclude(Outcome.RELEASED if claim.deferrals else Outcome.DEFERRED, text, wait)
         log.debug(f"{subject}_deferred", error=text, retry_in=round(wait, 3))
     else:
         outcome, delay = policy.after_error(claim.attempt)

@@ -84,7 +84,7 @@ def test_a_call_that_waits_for_one_rate_wastes_none_of_the_other(app):
         1, ["a", "b"], 0, ["Infinity"] * 2, [0, 0], [0, 0], 0, 0, 6, {}, False,
         [run.message_id for run in runs], [run.token for run in runs], [4, 1, 1, 4] * 3,
     )  # fmt: skip
-    _, [reply] = permits.sync(worker.db, worker.owner.process, 1, {}, [line])
+    _, _, [reply] = worker.sync_limits({key: permits.News() for key in "ab"}, line)
     assert [round(1000 * delay) for delay in reply.answers] == [0, 4, 5, 9, 10, 14]
 
 

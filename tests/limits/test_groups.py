@@ -180,11 +180,11 @@ def test_the_sweeper_forgets_only_groups_that_are_idle(app, url, job):
     for group in ("idle", "recent", "busy"):
         worker.ask_limit(f"api/{group}", run)
         worker.ask_limit(f"api/{group}", in_use=int(group == "busy"))
-    query(url, "UPDATE fanout.pace SET granted_at = now() - interval '3 days' WHERE limit_name <> 'api/recent'")
+    query(url, "UPDATE fanout.limit_state SET granted_at = now() - interval '3 days' WHERE limit_key <> 'api/recent'")
     sweep(app.backend.db)
     assert overview.limits(app.backend.db)[0].spent == 3  # A counter must not fall.
-    for table in ("pace", "spend"):
-        assert query(url, f"SELECT limit_name FROM fanout.{table} ORDER BY 1") == [("api/busy",), ("api/recent",)]
+    for table in ("limit_state", "limit_window"):
+        assert query(url, f"SELECT limit_key FROM fanout.{table} ORDER BY 1") == [("api/busy",), ("api/recent",)]
 
 
 @pytest.mark.parametrize("group", ["", " a", "a\n", "a\0", "x" * 201, 7])

@@ -12,7 +12,7 @@ from fanout_core.api import operating
 from tests.sharing.watching import outcome, queue, wait_for_line
 from tests.support.waiting import wait_until
 
-APP = "tests.providers.app:app"
+APP = "tests.limits.app:app"
 
 
 @pytest.mark.slow

@@ -4,12 +4,12 @@ import pytest
 
 from fanout_core import InvalidInput
 from fanout_core.api import operating
-from tests.providers.provider import Provider
+from tests.limits.provider import Provider
 from tests.sharing.watching import outcome
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 
-TURN = 360.1  # Seconds, at 10 in an hour and its margin.
+TURN = 360.025  # Seconds, at 10 in an hour and its margin.
 
 
 def asker(app):
@@ -34,8 +34,8 @@ def keep_lines_awake(url):
 def pass_turns(url, turns):
     query(
         url,
-        """UPDATE fanout.pace SET granted_at = granted_at - fanout.seconds(%(seconds)s);
-           UPDATE fanout.spend SET at = at - fanout.seconds(%(seconds)s)""",
+        """UPDATE fanout.limit_state SET granted_at = granted_at - fanout.seconds(%(seconds)s);
+           UPDATE fanout.limit_window SET at = at - fanout.seconds(%(seconds)s)""",
         {"seconds": turns * TURN},
     )
 
@@ -56,7 +56,7 @@ def test_a_burst_is_saved_up_at_the_rate_and_no_period_holds_more_than_the_rate(
 
 def test_a_pace_that_429s_have_lowered_has_no_burst_and_owes_nothing_for_the_last(ask, url):
     assert ask(burst=4) == 4
-    query(url, "UPDATE fanout.pace SET found_rate = 0.02")
+    query(url, "UPDATE fanout.limit_state SET found_rate = 0.02")
     for turns in (1, 100):
         pass_turns(url, turns)
         assert ask(burst=4) == 1
@@ -89,7 +89,7 @@ def test_a_burst_does_not_pass_a_heavy_call_that_waits_for_room_in_the_period(ap
 def test_a_burst_is_shared_by_the_lines_that_wait(app, ask, url):
     rival = asker(app)
     assert [ask(burst=6, hold=TURN), rival(burst=6)] == [0, 0]
-    query(url, "UPDATE fanout.pace SET shut_until = now()")
+    query(url, "UPDATE fanout.limit_state SET shut_until = now()")
     keep_lines_awake(url)
     assert ask(burst=6) == 3
 

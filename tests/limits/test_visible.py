@@ -35,7 +35,7 @@ def test_a_hold_its_reason_its_probe_and_the_pace_are_shown(app, url, fleet):
     runs = worker.settle_and_claim(free_threads=6)
     behind, unrelated = job.submit([0]), other.submit([0])
     worker.meet_outage("api", runs, error="HTTP 503 \x1b[31m")
-    query(url, "UPDATE fanout.pace SET found_rate = 0.5")
+    query(url, "UPDATE fanout.limit_state SET found_rate = 0.5")
 
     said = r"held by an outage for \d+ s so far; next probe in 0:\d\d:\d\d; slowed to 30/minute by 429s; last error: "
     soon = pytest.approx(600, abs=120)
@@ -51,11 +51,11 @@ def test_a_hold_its_reason_its_probe_and_the_pace_are_shown(app, url, fleet):
     assert (metrics["next_probe_seconds{limit=api}"], metrics["found_rate{limit=api}"]) == (soon, 0.5)
     assert metrics["outage_seconds{limit=api}"] > 0
 
-    query(url, "UPDATE fanout.pace SET probe_at = now()")
+    query(url, "UPDATE fanout.limit_state SET probe_at = now()")
     assert "; the next call is a probe;" in limit(app).message
     assert worker.ask_limit("api", *runs) == 1
     assert "; a probe is under way;" in limit(app).message
-    query(url, "UPDATE fanout.pace SET patient_until = now()")
+    query(url, "UPDATE fanout.limit_state SET patient_until = now()")
     assert (limit(app).held, limit(app).outage.next_probe_in) == (None, None)
     assert limit(app).message.startswith("past its patience in an outage of")
     worker.ask_limit("api", *runs, hold=600)
@@ -63,7 +63,7 @@ def test_a_hold_its_reason_its_probe_and_the_pace_are_shown(app, url, fleet):
 
     with serving(app) as api:
         [listed] = api.get("/limits").json()
-        assert (listed["held"], listed["found_rate"], listed["groups"]) == ("throttled", 0.5, [])
+        assert (listed["held"], round(listed["found_rate"], 2), listed["groups"]) == ("throttled", 0.5, [])
         assert listed["outage"]["error"].startswith("HTTP 503")
         assert api.get(f"/tasks/{task.id}").json()["waiting"]["held"] == "throttled"
         assert "not per_group" in api.post("/limits/api/reopen", params={"group": "acme"}).json()["detail"]
@@ -76,7 +76,10 @@ def test_a_hold_its_reason_its_probe_and_the_pace_are_shown(app, url, fleet):
     worker.meet_outage("api", runs)
     worker.ask_limit("api")
     assert limit(app).held == "outage"
-    query(url, "UPDATE fanout.pace SET probe_at = now() - interval '1 hour', granted_at = now() - interval '1 hour'")
+    query(
+        url,
+        "UPDATE fanout.limit_state SET probe_at = now() - interval '1 hour', granted_at = now() - interval '1 hour'",
+    )
     assert limit(app).message is None
 
 
@@ -92,7 +95,7 @@ def test_10000_groups_are_shown_in_bounded_space_and_reopened_one_by_one(app, ur
         worker.meet_outage(key, worker.settle_and_claim(free_threads=5))
     query(
         url,
-        """INSERT INTO fanout.pace (limit_name, shut_until, found_rate)
+        """INSERT INTO fanout.limit_state (limit_key, shut_until, found_rate)
            SELECT 'api/customer ' || n, now() + CASE WHEN n <= 9998 THEN interval '1 hour' ELSE '-1 hour' END, n
            FROM generate_series(1, 10100) n""",
     )

@@ -3,16 +3,24 @@
 import asyncio
 import itertools
 import time
+from contextlib import suppress
 
 import pytest
 
 from fanout_core.api import operating
-from tests.providers.provider import HttpError, Provider
+from fanout_core.model.errors import Held
+from fanout_core.runtime.run.limit_block import LimitBlock
+from tests.limits.provider import HttpError, Provider
 from tests.sharing.watching import limit, outcome
-from tests.support.by_hand import HandWorker
 from tests.support.llm import MockLLM, refusal
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
+
+
+class Spent(HttpError):
+    def __init__(self):
+        super().__init__(429)
+        self.body = {"code": "insufficient_quota"}
 
 
 def declare(app, provider, bad=(), **options):
@@ -25,7 +33,7 @@ def declare(app, provider, bad=(), **options):
 
 
 def held(url, key="api"):
-    return bool(query(url, "SELECT 1 FROM fanout.pace WHERE limit_name = %s AND patient_until > now()", [key]))
+    return bool(query(url, "SELECT 1 FROM fanout.limit_state WHERE limit_key = %s AND patient_until > now()", [key]))
 
 
 @pytest.mark.slow
@@ -49,26 +57,12 @@ def test_a_long_outage_spreads_its_probes_over_the_items(app, start):
     app.limit("api")
     provider = Provider()
     ask = declare(app, provider, backoff=0.001)
-    provider.down = HttpError(503)
+    provider.down = HttpError(500)
     start(threads=3)
     task = ask.submit(range(200))
     wait_until(lambda: len(provider.calls) > 80)
     provider.down = None
     assert outcome(task.wait(60)) == ("completed", 200, 0, 0)
-
-
-def test_gaps_grow_by_a_tenth_while_the_probes_go_to_items_that_have_not_failed(app, url, start):
-    app.limit("api")
-    provider = Provider()
-    ask = declare(app, provider, backoff=0.2)
-    provider.down = HttpError(503)
-    start()
-    ask.submit(range(200))
-    backoffs = "SELECT round((probe_gap / 0.2)::numeric, 3)::float8 FROM fanout.pace WHERE probe_gap > 0"
-    seen = set()
-    wait_until(
-        lambda: seen.update(gap for (gap,) in query(url, backoffs)) or {round(1.1 * gap, 3) for gap in seen} & seen
-    )
 
 
 @pytest.mark.slow
@@ -98,7 +92,7 @@ def test_a_task_whose_every_call_fails_ends_and_a_retry_recovers_it(app, url, st
     app.limit("api", patience=patience)
     provider, count = Provider(), 6 if patience > 1 else 300
     ask = declare(app, provider, retries=1)
-    provider.down = HttpError(503)
+    provider.down = HttpError(500)
     start()
     task = ask.submit(range(count))
     assert outcome(task.wait(30)) == ("completed", 0, count, 0)
@@ -144,40 +138,6 @@ def test_an_outage_is_seen_though_each_failed_call_cancels_the_calls_beside_it(a
     wait_until(lambda: held(url), timeout=10)
 
 
-def test_slow_probes_use_up_the_patience_and_an_outage_that_nobody_waited_for_does_not(app, url):
-    app.limit("api")
-    job = app.job("ask")(lambda item, ctx: None)
-    worker = HandWorker(app)
-    job.submit(range(5))
-    runs = worker.settle_and_claim(free_threads=5)
-    worker.ask_limit("api", *runs)
-    failed = [(number, run.message_id) for number, run in enumerate(runs, 1)]
-    worker.ask_limit("api", failed=failed, backoff=0, patience=3600)
-    an_hour_passes = """UPDATE fanout.pace SET granted_at = granted_at - interval '1 h',
-        probe_at = probe_at - interval '1 h', patient_until = patient_until - interval '1 h'"""
-    query(url, an_hour_passes)
-    assert worker.ask_limit("api", *runs) == 1
-    query(url, an_hour_passes)
-    assert worker.ask_limit("api", *runs[1:], in_use=1, probing=1) == 4
-
-
-def test_a_released_workers_calls_between_the_failures_hide_no_outage(app, url):
-    app.limit("api")
-    job = app.job("ask")(lambda item, ctx: None)
-    new, old = HandWorker(app), HandWorker(app)
-    job.submit(range(5))
-    for trade, run in enumerate(new.settle_and_claim(free_threads=5), 1):
-        query(
-            url,
-            "SELECT fanout.trade_slots('api', %s, %s, '{1}', %s::uuid[], %s::bigint[], '{1}', '{f}', NULL)",
-            [old.owner.process, trade, [run.message_id], [run.token]],
-        )
-        new.ask_limit("api", run)
-        [(number,)] = query(url, "SELECT grants FROM fanout.pace")
-        new.ask_limit("api", failed=[(number, run.message_id)], backoff=10, patience=3600)
-    assert held(url)
-
-
 @pytest.mark.parametrize("late", [0, 0.5], ids=["at once", "the last calls fail late"])
 def test_reopening_ends_the_hold_and_keeps_the_operators_values(app, url, start, late):
     app.limit("api")
@@ -197,9 +157,9 @@ def test_reopening_ends_the_hold_and_keeps_the_operators_values(app, url, start,
     # The process stops claiming once half of its threads wait, so calls that fail after that leave theirs idle.
     wait_until(lambda: held(url) and (api := limit(app)).running == 0 and api.waiting >= 4)
     assert held(url) and task.waiting().reason == "limit"
-    failures, provider.down = len(provider.calls), None
+    provider.down = None
     operating.reopen_limit(app, "api")
-    wait_until(lambda: task.status().succeeded == 40 - failures)
+    assert outcome(task.wait(30)) == ("completed", 40, 0, 0)
     assert query(url, "SELECT operator_concurrency FROM fanout.allowance WHERE name = 'api'") == [(3,)]
 
 
@@ -248,40 +208,101 @@ def test_each_group_has_its_own_outage(app, url, start):
     assert len(providers["down"].calls) < 20
 
 
-@pytest.mark.parametrize(
-    ("failed", "items", "answered", "is_outage"),
-    [
-        ([1, 2, 3, 4, 5], "abcab", None, True),
-        ([1, 2, 3, 4, 5, 6], "ababab", None, False),
-        ([1, 2, 3, 4], "abcd", None, False),
-        ([1, 3, 5, 7, 9, 11], "abcdef", None, False),
-        ([1, 2, 3, 4, 5], "abcde", 6, False),
-        ([7, 8, 9, 10, 11], "abcde", 6, True),
-    ],
-    ids=["three items", "two items", "four calls", "scattered among slow calls", "before an answer", "after an answer"],
-)
-def test_what_counts_as_an_outage(app, url, failed, items, answered, is_outage):
-    app.queue("default", concurrency=None)
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("error", [HttpError(503), ConnectionRefusedError()], ids=["503", "refused connection"])
+def test_a_small_task_outlasts_60_backoffs_and_spends_no_retry(app, url, start, count, error):
     app.limit("api")
-    job = app.job("ask")(lambda item, ctx: None)
-    worker = HandWorker(app)
-    job.submit(range(12))
-    runs = worker.settle_and_claim(free_threads=12)
-    assert worker.ask_limit("api", *runs) == 12
-    failures = [(number, runs["abcdef".index(item)].message_id) for number, item in zip(failed, items, strict=True)]
-    worker.ask_limit("api", failed=failures, answered=answered, answers=1, backoff=10, patience=3600, error="503")
-    assert worker.ask_limit("api", *runs) == (0 if is_outage else 12)
-    if not is_outage:
-        return
+    calls = []
 
-    gaps = []
-    for number in range(13, 18):
-        gaps.append(round(query(url, "SELECT date_part('epoch', probe_at - now()) FROM fanout.pace")[0][0], -1))
-        query(url, "UPDATE fanout.pace SET probe_at = now()")
-        assert worker.ask_limit("api", *runs) == 1
-        assert worker.ask_limit("api", *runs, in_use=1, probing=1) == 0
-        worker.ask_limit("api", failed=[(number, runs[0].message_id)], probe_failed=True, backoff=10, patience=3600)
-    assert gaps == [10, 20, 40, 60, 60]
-    # A call that began before the outage proves nothing.
-    assert worker.ask_limit("api", *runs, answered=failed[-1], answers=1) == 0
-    assert worker.ask_limit("api", *runs, answered=17, answers=1) == 12
+    @app.job("ask", backoff=0.02, retries=1)
+    def ask(item, ctx):
+        with ctx.limit("api"):
+            calls.append(time.monotonic())
+            if len(calls) < 12 or calls[-1] - calls[0] < 60 * 0.02:
+                raise error
+        return ctx.attempt
+
+    start()
+    task = ask.submit(range(count))
+    assert outcome(task.wait(30)) == ("completed", count, 0, 0)
+    assert {item.result for item in task.items()} == {1}
+
+
+def test_503s_spend_retries_once_the_patience_has_run_out(app, start):
+    app.limit("api", patience=0.3)
+    provider = Provider()
+    provider.down = HttpError(503)
+    ask = declare(app, provider, retries=1)
+    start()
+    assert outcome(ask.submit([0]).wait(30)) == ("completed", 0, 1, 0)
+    assert len(provider.calls) >= 5 + 2
+
+
+def test_three_items_that_always_get_a_500_fail(app, start):
+    app.limit("api")
+    provider = Provider()
+    ask = declare(app, provider, bad={0, 1, 2})
+    start()
+    assert outcome(ask.submit(range(3)).wait(30)) == ("completed", 0, 3, 0)
+    assert len(provider.calls) == 3 * 4
+
+
+def test_an_item_that_gets_a_503_while_other_calls_succeed_is_blamed(app, start):
+    app.limit("api")
+    provider = Provider()
+
+    @app.job("ask", backoff=0.2, retries=1)
+    def ask(item, ctx):
+        for error in (None, HttpError(503)):
+            with ctx.limit("api"):
+                provider.call(item.data, error)
+
+    start()
+    assert outcome(ask.submit([0]).wait(30)) == ("completed", 0, 1, 0)
+    assert len(provider.statuses(503)) == 1 + 2
+
+
+def test_a_run_that_tries_again_in_place_waits_for_each_probe_and_is_not_blamed(app, url, start):
+    app.limit("api")
+    starts, verdicts = [], []
+
+    @app.job("ask", backoff=0.4, retries=0)
+    def ask(item, ctx):
+        while True:
+            block = ctx.limit("api")
+            with suppress(HttpError), block:
+                starts.append(time.monotonic())
+                if len(starts) <= 8:
+                    raise HttpError(503)
+                return
+            verdicts.append(block.blameless)
+
+    start()
+    assert ask.submit([0]).wait(30).succeeded == 1
+    assert verdicts == [True] * 8
+    assert min(later - at for at, later in itertools.pairwise(starts)) > 0.03
+
+
+@pytest.mark.parametrize(("error", "failures"), [(HttpError(503), 5), (Spent(), 1)], ids=["down", "spent"])
+def test_a_call_that_will_not_wait_for_an_outage_goes_elsewhere_until_a_probe_succeeds(app, start, error, failures):
+    app.limit("first")
+    seen = []
+
+    @app.job("ask", backoff=5)
+    def ask(item, ctx):
+        while "answered" not in seen:
+            try:
+                with LimitBlock(ctx._run, {"first": 1}, unless_held=True):
+                    if "held" not in seen:
+                        seen.append("failed")
+                        raise error
+                    seen.append("answered")
+            except Held:
+                seen.append("held")
+                time.sleep(0.01)
+            except HttpError:
+                pass
+
+    start()
+    assert ask.submit([0]).wait(30).succeeded == 1
+    assert failures <= seen.index("held") <= failures + 1  # The first probe may be due by the time that it asks.

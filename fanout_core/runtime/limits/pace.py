@@ -1,0 +1,126 @@
+"""Finding the pace that a provider accepts, from the calls that it refuses. These are pure functions.
+
+Enough refusals lower the pace to just under what was accepted between them. That is a trial: if a like share is refused
+even then, refusals come at random, and that share is allowed for. Otherwise the pace rises again, by steps that grow.
+"""
+
+import math
+from typing import NamedTuple
+
+from fanout_core.runtime.limits.report import End, Mark, Report
+
+_EVIDENCE, _IN_A_ROW = 8, 5  # Refusals.
+_MOST_RANDOM = 0.5  # A larger share is never taken for chance.
+_RANDOM_FOR = 120.0  # Seconds, after which a slower pace is tried again.
+_FORGET_AFTER = 150  # Calls with no refusal.
+_CUT = 0.97
+_FIRST_GUESS = 8  # Calls a second.
+_SLOWEST = 0.2  # Calls a second, when every call is refused. That says little of a pace.
+_GENTLE, _DOUBLE = 0.001, 1.0  # The least and the most by which a step raises the pace.
+_STEP_CALLS = 3
+
+
+class Refusals(NamedTuple):
+    """How many calls have been refused, their cost, and the starts of the first and the last of them."""
+
+    calls: int = 0
+    cost: float = 0
+    first: Mark = Mark()
+    last: Mark = Mark()
+
+    @property
+    def sent(self) -> int:
+        """The calls after the first refused one, up to the last."""
+        return max(self.last.calls - self.first.calls, 1)
+
+    @property
+    def share(self) -> float:
+        return (self.calls - 1) / self.sent
+
+    @property
+    def accepted(self) -> float:
+        """The cost in a second that the provider took meanwhile."""
+        refused = self.cost * (1 - 1 / self.calls)
+        taken = self.last.cost - self.first.cost - refused if self.share < 1 else 0
+        return taken / max(self.last.at - self.first.at, 1e-3)
+
+
+class Pace(NamedTuple):
+    rate: float | None = None  # Units of cost in a second.
+    rise: float = _GENTLE  # The share by which the next step raises it.
+    step: Mark = Mark()  # When the present step began.
+    lowered_after: int = 0  # Calls up to this one say nothing of the present pace.
+    refusals: Refusals = Refusals()
+    share_before: float = 0  # During a trial, the share that was refused before it.
+    random_share: float = 0
+    random_at: float = 0  # When refusals were last found to come at random.
+
+
+def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
+    """`declared` is the rate in force, in a second."""
+    now = report.now
+    if pace.random_at and now.at > pace.random_at + _RANDOM_FOR:
+        # Waits stay their items' own for as long again, while a slower pace is tried.
+        pace = pace._replace(
+            random_share=0, random_at=pace.random_at if now.at < pace.random_at + 2 * _RANDOM_FOR else 0
+        )
+    refused = [end for end in report.ends if end.kind == "refused" and end.start.calls > pace.lowered_after]
+    refusals = pace.refusals
+    for end in refused:
+        first, last = (refusals.first, refusals.last) if refusals.calls else (end.start, end.start)
+        refusals = Refusals(refusals.calls + 1, refusals.cost + end.cost, min(first, end.start), max(last, end.start))
+    if _are_too_many(refusals, pace.random_share, dear=any(hold_for(pace, end) for end in refused)):
+        return _judge(pace, refusals, now, declared)
+    if (not refused and now.calls - refusals.last.calls > _FORGET_AFTER) or refusals.calls > 4 * _EVIDENCE:
+        refusals = Refusals()
+    pace = pace._replace(refusals=refusals)
+
+    if pace.rate is None:
+        return pace
+    if pace.share_before:
+        calm_calls = now.calls - max(refusals.last.calls, pace.lowered_after)
+        return pace if calm_calls < min(_EVIDENCE / pace.share_before, _FORGET_AFTER) else pace._replace(share_before=0)
+    if any(hold_for(pace, end) * pace.rate > 2 * end.cost for end in refused):
+        # Such a refusal makes every worker wait, so the pace steps back without waiting for more of them.
+        return pace._replace(rate=0.93 * pace.rate / (1 + pace.rise), rise=_GENTLE, step=now, lowered_after=now.calls)
+    if refused and not pace.random_share:
+        return pace._replace(step=now)
+    return _raise(pace, pace.rate, now, declared)
+
+
+def hold_for(pace: Pace, end: End) -> float:
+    """For how many seconds no call may start. The wait that comes with a refusal at random is its own item's alone."""
+    at_random = pace.random_at and end.start.at < pace.random_at + 2 * _RANDOM_FOR
+    return (end.retry_after or 0) if end.kind == "refused" and not at_random else 0
+
+
+def _are_too_many(refusals: Refusals, random_share: float, dear: bool) -> bool:
+    """A small share costs little, so it takes more refusals. `dear` ones hold the limit, and cost much at any share."""
+    expected = random_share * refusals.sent
+    beyond_chance = refusals.calls - 1 > expected + 3 * math.sqrt(expected)
+    enough = refusals.calls >= (_IN_A_ROW if refusals.share >= 1 else _EVIDENCE)
+    return enough and (dear or refusals.calls * refusals.share >= 1) and beyond_chance
+
+
+def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float) -> Pace:
+    fresh = Pace(pace.rate, _DOUBLE, now, now.calls, random_at=pace.random_at)
+    if pace.share_before / 3 < refusals.share < min(pace.share_before * 3, _MOST_RANDOM):
+        return fresh._replace(random_share=min(max(refusals.share, pace.share_before), _MOST_RANDOM), random_at=now.at)
+    cost = refusals.cost / refusals.calls
+    before = min(pace.rate or math.inf, declared)
+    guess = before / 4 if pace.rate else min(cost * _FIRST_GUESS, before / 2)
+    if refusals.accepted <= (
+        guess if refusals.share > _MOST_RANDOM else 0
+    ):  # Too little to measure by. A guess that is too low is soon doubled.
+        return fresh._replace(rate=max(guess, min(before, cost * _SLOWEST)) or None)
+    return fresh._replace(rate=_CUT * min(refusals.accepted, before), rise=_GENTLE, share_before=refusals.share)
+
+
+def _raise(pace: Pace, rate: float, now: Mark, declared: float) -> Pace:
+    seconds, doubling = now.at - pace.step.at, pace.rise == _DOUBLE
+    if now.calls - pace.step.calls < _STEP_CALLS or seconds < (0.1 if doubling else 0.5):
+        return pace
+    holds_nothing_back = doubling and not pace.refusals.calls and rate > 64 * (now.cost - pace.step.cost) / seconds
+    if (rate := rate * (1 + pace.rise)) >= declared or holds_nothing_back:
+        return Pace(random_share=pace.random_share, random_at=pace.random_at)
+    return pace._replace(rate=rate, rise=min(pace.rise * 1.07, _DOUBLE), step=now)
