@@ -27,11 +27,12 @@ picks = st.integers(0, 11)
 any_outcome = st.sampled_from([Outcome.SUCCEEDED] * 4 + [Outcome.FAILED, Outcome.DIED, *Outcome])
 submissions = st.tuples(st.sampled_from([5, None, 2, 7, 1, 0]), st.sampled_from([None, 0, 1]), st.booleans())
 
+# So few die together here that each count of deaths leaves one crowd.
 STORED = """
     SELECT id, state, total, succeeded, failed, cancelled, finishing, finish_error IS NOT NULL,
         ARRAY(SELECT json_build_array(state, retries, result) FROM fanout.item WHERE task_id = t.id ORDER BY position),
-        ARRAY(SELECT json_build_array(position, owner, token, deaths) FROM fanout.queue
-              WHERE task_id = t.id ORDER BY position),
+        ARRAY(SELECT json_build_array(position, owner, token, array_position(ARRAY[NULL, 32, 1, 0], crowd) - 1)
+              FROM fanout.queue WHERE task_id = t.id ORDER BY position),
         ARRAY(SELECT data ->> 'state' FROM fanout.event
               WHERE task_id = t.id AND kind = 'state' AND data ->> 'state' IN ('completed', 'failed', 'cancelled')
               ORDER BY number)

@@ -22,24 +22,23 @@ _REFRESH = 0.2
 _LINE_EVERY = 2.0
 _RATE_OVER = 30.0  # Seconds of history behind the rate and the time left.
 _EXPLAIN_AFTER = 5.0  # Seconds without progress. Workers that are just starting take less.
-_WARN_AFTER = 20  # Finished items, as for the warning in the task's log.
 
 
 def follow(
     task: "Task",
     give_up: Callable[[TaskStatus], bool] = lambda _: False,
     also: Callable[[], None] = lambda: None,
-    warn: bool = True,
 ) -> TaskStatus:
     """Show progress until the task is done or `give_up` says so, and return its last status.
 
-    `also` is called before each refresh. A caller that prints the task's log has its warnings, and turns `warn` off.
+    `also` is called before each refresh.
     """
     status = task.status()
     history: deque[tuple[float, int]] = deque()
     said: tuple[object, ...] = (status.state, status.settled, None)
     said_at = time.monotonic()
     why: Waiting | None = None
+    warn = True
     with _bar(status) as draw:
         while True:
             with suppress(DatabaseUnavailable):
@@ -71,10 +70,9 @@ def follow(
 
 
 def budget_warning(status: TaskStatus) -> str | None:
-    """What to say of a budget that can stop nothing, as when its name is misspelt."""
+    """What to say of a budget that has measured nothing, as when its name is misspelt."""
     unused = [name for name in status.budget if name not in status.spent]
-    needed = 1 if status.closed_at or status.state == "paused" else _WARN_AFTER
-    if not unused or status.succeeded + status.failed < needed:
+    if not (unused and status.succeeded + status.failed and (status.closed_at or status.state == "paused")):
         return None
     names = ", ".join(status.spent) or "nothing"
     return f"the budget names {', '.join(unused)}, which no item has spent so far; they have spent: {names}"

@@ -161,7 +161,7 @@ def watch(
                 if reading.end >= upto:
                     return
 
-        raise typer.Exit(display.report_end(task, follow(task, also=print_log, warn=False)))
+        raise typer.Exit(display.report_end(task, follow(task, also=print_log)))
 
 
 def results(

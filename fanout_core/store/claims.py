@@ -68,12 +68,10 @@ class QueueReport(NamedTuple):
 
     queue: str
     more: bool
-    due_in: float | None
-    isolating: bool | None
-    capped: bool | None
-    drained: bool | None
-    lease_left: float | None
     again: bool | None
+    ask_in: float | None
+    capped: bool | None
+    lease_left: float | None
 
 
 class ClaimedTask(NamedTuple):

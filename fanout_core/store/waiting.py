@@ -1,7 +1,7 @@
 """Why a task is not moving."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -38,9 +38,8 @@ class _Facts:
     group_running: int
     stall: str | None
     awaited: dict[str, Any] | None  # From fanout.limit_awaited.
-    on_item: dict[str, Any] | None  # Whether it is `running` and `served`, and `due_in`, while it has outcomes to take.
-    budget_room: int | None  # How many more items the budget lets start now.
-    affordable: int | None  # How many more it can pay for.
+    on_item: dict[str, Any] | None  # Whether it is `served`, and `due_in`, while it has outcomes to take.
+    budget: str | None  # Why its budget lets no more of its items start, if it holds some back.
     parked: int  # Items that wait for a subtask.
     subtask: int | None
     sleeps_until: datetime | None
@@ -48,22 +47,16 @@ class _Facts:
 
 def reasons(db: Executor, task_ids: Sequence[int]) -> dict[int, Waiting]:
     """What holds back each of these tasks, for those that something does."""
-    rows = db.rows(
-        """SELECT id, fanout.waiting_facts(id), fanout.queue_bounds(id), fanout.on_item_and_budget(id),
-               fanout.parking_of(id), fanout.stall_of(id), fanout.limit_awaited(id)
-           FROM unnest(%(ids)s::bigint[]) id""",
-        {"ids": list(task_ids)},
-    )
+    rows = db.rows("SELECT id, fanout.waiting_facts(id) FROM unnest(%(ids)s::bigint[]) id", {"ids": list(task_ids)})
     found = {}
-    for task_id, most, bounds, extras, parking, stall, awaited in rows:
-        if most is None:
+    for task_id, known in rows:
+        if known is None:
             continue
-        known = most | bounds | extras | parking | {"stall": stall, "awaited": awaited}
         if known["sleeps_until"]:
             known["sleeps_until"] = datetime.fromisoformat(known["sleeps_until"]).astimezone(UTC)
-        facts = _Facts(**{field.name: known[field.name] for field in fields(_Facts)})
+        facts = _Facts(**known)
         if why := _why(facts):
-            details = _limit_details(awaited) if why[0] == "limit" else {}
+            details = _limit_details(known["awaited"]) if why[0] == "limit" else {}
             if why[0] == "subtasks" and facts.subtask:
                 below = reasons(db, [facts.subtask]).get(facts.subtask)
                 why = why[0], why[1] + (f": {below.message}" if below else "")
@@ -103,20 +96,15 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
         return "listing", "its items are being listed" + (f", {f.listed:,} so far" if f.listed else "")
     if f.awaited and f.awaited["items"]:
         return "limit", f"{_items(f.awaited['items'])} waiting on {_limit(f.awaited)}"
-    if f.parked and (f.state == "cancelling" or not (f.ready and f.budget_room is None)):
+    if f.parked and (f.state == "cancelling" or not f.ready):
         which = "its subtask" if f.parked == 1 else "their subtasks, such as"
         return "subtasks", f"{_items(f.parked)} waiting for {which} {f.subtask}"
     if f.state == "cancelling":
         return "cancelling", f"cancelling, with {_items(f.running)} still running"
     if f.awaited and f.ready and not f.running:
         return "limit", f"waiting behind other tasks on {_limit(f.awaited)}"
-    if f.ready and f.running and f.budget_room is not None and f.budget_room <= 0:
-        if f.running < (f.affordable or 0):
-            return (
-                "budget",
-                f"its budget lets only {_items(f.running)} run until more have finished and shown their cost",
-            )
-        return "budget", f"what is left of its budget is kept for the {_items(f.running)} now running"
+    if f.budget and not f.ready:
+        return "budget", f.budget
     if f.ready and f.per_group is not None and f.group_running >= f.per_group:
         who = f"the group {f.group}" if f.group else "this task, as a group of its own,"
         return "at_cap", f"{who} is at its cap of {f.per_group:,} on the queue {f.queue}"

@@ -178,9 +178,9 @@ def claims_of(db: Executor, process: int) -> list[HeldClaim]:
 def suspect(db: Database, process: int, tokens: Collection[int]) -> None:
     """Have these claims' messages run alone after their next death, even if it is their first."""
     db.write(
-        f"""{BY_INDEX} UPDATE fanout.queue SET deaths = 1 WHERE message_id IN (
+        f"""{BY_INDEX} UPDATE fanout.queue SET crowd = least(crowd, 2) WHERE message_id IN (
                SELECT message_id FROM fanout.queue
-               WHERE owner = %(process)s AND token = ANY (%(tokens)s) AND deaths = 0 FOR UPDATE SKIP LOCKED)""",
+               WHERE owner = %(process)s AND token = ANY (%(tokens)s) FOR UPDATE SKIP LOCKED)""",
         {"process": process, "tokens": arrays.plain(tokens)},
     )
 

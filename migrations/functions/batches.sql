@@ -19,8 +19,8 @@ BEGIN
                 (SELECT ctid, * FROM fanout.queue
                  WHERE message_id >= fanout.message_id(m.task_id, 0) AND message_id < m.message_id
                  ORDER BY message_id DESC LIMIT near)) q
-            WHERE owner IS NULL AND due_at IS NULL AND deaths < 2 AND queue_name = m.queue_name AND attempt = m.attempt
-                AND batch_most IS NOT DISTINCT FROM m.batch_most
+            WHERE owner IS NULL AND due_at IS NULL AND queue_name = m.queue_name AND attempt = m.attempt
+                AND (batch_most, crowd) IS NOT DISTINCT FROM (m.batch_most, m.crowd)
             LIMIT greatest(least(p_size, m.batch_most, m.crowd) - 1, 0))) AND owner IS NULL
         FOR UPDATE SKIP LOCKED);
     WITH taken AS (

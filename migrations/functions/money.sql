@@ -1,4 +1,4 @@
--- What tasks spend, and the budgets and samples that pause them. Amounts are objects of names and numbers.
+-- What tasks spend. Amounts are objects of names and numbers.
 
 CREATE OR REPLACE FUNCTION fanout.add_amounts(p_totals jsonb, p_more jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
@@ -74,26 +74,28 @@ BEGIN
         END IF;
         UPDATE fanout.task SET spent = fanout.add_amounts(spent, added) WHERE id = t.id RETURNING * INTO t;
         PERFORM fanout.announce_progress(t);
-        IF t.budget IS NOT NULL THEN
-            PERFORM fanout.pause_if_due(t);
+        IF t.budget IS NOT NULL AND t.paused_by IS DISTINCT FROM 'budget' THEN
+            PERFORM fanout.pause_for_budget(t.id, fanout.budget_is_spent(t, key))
+            FROM (SELECT key FROM jsonb_each(t.budget) WHERE t.spent -> key > value LIMIT 1) passed;
         END IF;
     END LOOP;
     PERFORM fanout.add_job_spending(job_amounts, job_runs);
 END $$;
 
--- Add what these items have spent to the task's mean. The caller holds the task's row.
-CREATE OR REPLACE FUNCTION fanout.count_spending(p_task bigint, p_positions integer[]) RETURNS void
+-- Add what these items have spent to what is known of an item's cost. The caller holds the task's row.
+CREATE OR REPLACE FUNCTION fanout.count_spending(t fanout.task, p_positions integer[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH newly AS (
-        UPDATE fanout.spending SET counted = true WHERE task_id = p_task AND position = ANY (p_positions) AND NOT counted
+        UPDATE fanout.spending SET counted = true WHERE task_id = t.id AND position = ANY (p_positions) AND NOT counted
         RETURNING position, name, amount
     ), sums AS (
-        SELECT name, sum(amount) AS amount, count(DISTINCT position) FILTER (WHERE amount > 0) AS payers FROM newly GROUP BY name
+        SELECT name, sum(amount) AS amount, greatest(max(amount), (t.dearest -> name)::numeric) AS most
+        FROM (SELECT name, sum(amount) AS amount FROM newly GROUP BY name, position) items GROUP BY name
     )
     UPDATE fanout.task SET finished_spent = fanout.add_amounts(finished_spent, (SELECT jsonb_object_agg(name, amount) FROM sums)),
-        finished_payers = fanout.add_amounts(finished_payers, (SELECT jsonb_object_agg(name, payers) FROM sums))
-    WHERE id = p_task;
+        dearest = coalesce(dearest, '{}') || (SELECT coalesce(jsonb_object_agg(name, most), '{}') FROM sums)
+    WHERE id = t.id;
 END $$;
 
 CREATE OR REPLACE FUNCTION fanout.item_spent(p_task bigint, p_position integer) RETURNS text
@@ -117,121 +119,10 @@ BEGIN
         WHERE t.finished > 0);
 END $$;
 
--- How many more items of mean cost the task's budget allows, and the name that allows the fewest.
-CREATE OR REPLACE FUNCTION fanout.affordable(t fanout.task, OUT items numeric, OUT name text)
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN remainder <= 0 THEN 0
-        ELSE coalesce(div(remainder * t.finished, nullif((t.finished_spent -> key)::numeric, 0)), 2147483647) END, key
-    FROM jsonb_each_text(t.budget), LATERAL (SELECT value::numeric - coalesce((t.spent -> key)::numeric, 0)) r(remainder)
-    ORDER BY 1, 2 LIMIT 1
-$$;
-
--- How many items the budget could pay for if each of them paid, or null if that is unknown. Items from the cache lower the
--- mean, but say nothing of those that come next. Until one of the task's own has paid, the job's earlier runs give the price.
-CREATE OR REPLACE FUNCTION fanout.affordable_if_all_pay(t fanout.task) RETURNS numeric
+-- Why a task pauses after its sample. One that came from the cache says nothing of a job that is known to spend.
+CREATE OR REPLACE FUNCTION fanout.end_of_sample(t fanout.task) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT min(coalesce(
-        div(remainder * (t.finished_payers -> key)::numeric, nullif((t.finished_spent -> key)::numeric, 0)),
-        (SELECT div(remainder * runs, nullif(amount, 0)) FROM fanout.job_spending WHERE job = t.job AND name = key)))
-    FROM jsonb_each_text(t.budget), LATERAL (SELECT value::numeric - coalesce((t.spent -> key)::numeric, 0)) r(remainder)
+    SELECT format('its sample of %s has ended%s; resume it to run the rest', t.sample,
+        CASE WHEN t.spent IS NULL AND EXISTS (SELECT FROM fanout.job_spending WHERE job = t.job)
+            THEN ' and spent nothing, so the cost of the rest is unknown' END)
 $$;
-
--- How many items a budget lets be under way, each as one that pays. Its cost starts as a guess, so it is one item at
--- first, and ten more for each that has finished.
-CREATE OR REPLACE FUNCTION fanout.budget_allows(t fanout.task) RETURNS numeric
-LANGUAGE sql STABLE AS $$
-    SELECT least((fanout.affordable(t)).items, 1 + 10 * t.finished, greatest(1, coalesce(fanout.affordable_if_all_pay(t), 2147483647)))
-$$;
-
--- For each of a queue's tasks with a budget, how many more items may be claimed. A task that maps is held back as it is
--- dispatched instead, so that parents which have paid for their subtasks can end: see fanout.window_end.
-CREATE OR REPLACE FUNCTION fanout.budget_rooms(p_queue text) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        WITH running AS MATERIALIZED (
-            SELECT jsonb_object_agg(task_id, number) AS numbers FROM (
-                SELECT task_id, count(*) AS number FROM fanout.queue
-                WHERE queue_name = p_queue AND owner IS NOT NULL AND position >= 0 GROUP BY task_id) counts)
-        SELECT jsonb_object_agg(t.id, fanout.budget_allows(t) - coalesce((numbers -> t.id::text)::bigint, 0))
-        FROM fanout.task t, running
-        WHERE t.queue = p_queue AND t.budget IS NOT NULL AND t.closed_at IS NULL AND t.state = 'processing' AND NOT t.maps);
-END $$;
-
--- Those of the chosen messages for which their tasks have room, in the same order.
-CREATE OR REPLACE FUNCTION fanout.within_budgets(p_chosen tid[], p_rooms jsonb) RETURNS tid[]
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT address FROM (
-            SELECT address, n, task_id, row_number() OVER (PARTITION BY task_id ORDER BY n) AS place
-            FROM unnest(p_chosen) WITH ORDINALITY c(address, n), LATERAL (SELECT task_id FROM fanout.queue WHERE ctid = address LIMIT 1) m
-        ) placed
-        WHERE (place > (p_rooms -> task_id::text)::numeric) IS NOT TRUE ORDER BY n);
-END $$;
-
--- This holds for as many positions as the sample has, at even distances. A task that runs while it has cancelled items
--- was reopened for particular ones, so its sample waits for the retry that revives the rest.
-CREATE OR REPLACE FUNCTION fanout.in_sample(t fanout.task, p_position integer) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$ SELECT t.sample IS NULL OR t.cancelled > 0 OR p_position::bigint * t.sample % t.total < t.sample $$;
-
--- Pause a root for its budget. Its runs end before their next step or limit. The caller holds the root's row.
-CREATE OR REPLACE FUNCTION fanout.pause_for_budget(p_root bigint, p_reason text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE fanout.task SET paused_by = 'budget' WHERE id = p_root AND state IN ('pending', 'processing', 'paused');
-    PERFORM fanout.pause_task(p_root, p_reason);
-    PERFORM pg_notify('fanout_stop', p_root::text);
-END $$;
-
--- Pause a task whose sample has ended, or whose budget allows no further item. The caller holds the task's row.
-CREATE OR REPLACE FUNCTION fanout.pause_if_due(t fanout.task) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    tightest record;
-    spent numeric;
-    budget numeric;
-BEGIN
-    SELECT * INTO tightest FROM fanout.affordable(t);
-    spent := coalesce((t.spent -> tightest.name)::numeric, 0);
-    budget := t.budget -> tightest.name;
-    IF t.state NOT IN ('processing', 'paused') THEN
-        RETURN;
-    ELSIF t.succeeded + t.failed >= t.sample AND t.cancelled = 0 THEN
-        UPDATE fanout.task SET sample = NULL, sampled = true, paused_by = coalesce(paused_by, 'sample') WHERE id = t.id;
-        PERFORM fanout.pause_task(t.id, format('its sample of %s has ended; resume it to run the rest', t.sample));
-    ELSIF tightest.items = 0 AND t.paused_by IS DISTINCT FROM 'budget' THEN
-        -- The last items may finish, and so may parents that have begun, unless they have already passed it.
-        IF spent > budget OR (CASE WHEN t.maps THEN fanout.under_way(t) = 0
-            ELSE t.total - t.succeeded - t.failed - t.cancelled > cardinality(fanout.running_positions(t.id)) END)
-        THEN
-            PERFORM fanout.pause_for_budget(t.id, format('it has spent %s of its budget of %s %s%s; resume it with a higher budget',
-                fanout.readable(spent), fanout.readable(budget), tightest.name,
-                CASE WHEN spent < budget THEN ', and one more item would pass that' END));
-        END IF;
-    END IF;
-END $$;
-
--- Warn once of a budget that can stop nothing, as when its name is misspelt. The caller holds the task's row.
-CREATE OR REPLACE FUNCTION fanout.check_budget_names(t fanout.task) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE fanout.task SET budget_checked = true WHERE id = t.id;
-    PERFORM fanout.add_events(t.id, 'log', ARRAY[json_build_object(
-        'level', 'warning', 'type', 'budget', 'actor', NULL, 'key', NULL, 'attempt', NULL, 'fields', '{}'::json,
-        'message', format('the budget names %s, which no item has spent so far; they have spent: %s', name,
-            coalesce((SELECT string_agg(key, ', ') FROM jsonb_object_keys(t.spent) key), 'nothing')))])
-    FROM jsonb_object_keys(t.budget) name WHERE (t.spent ? name) IS NOT TRUE;
-END $$;
-
--- Replace a task's budget, which an empty one removes, and resume it. Returns what fanout.control_task does.
-CREATE OR REPLACE FUNCTION fanout.resume_with_budget(p_task bigint, p_budget jsonb, OUT found_state text, OUT allowed boolean)
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE fanout.task SET budget = fanout.add_amounts(NULL, nullif(p_budget, '{}')), budget_checked = false
-    WHERE id = p_task AND state <> 'cancelling';
-    SELECT * INTO found_state, allowed FROM fanout.control_task(p_task, 'resume');
-    IF found_state = 'processing' THEN
-        PERFORM fanout.advance_task(p_task, 0, 0, 0);
-    END IF;
-END $$;

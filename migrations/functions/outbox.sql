@@ -6,9 +6,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
 BEGIN
-    SELECT * INTO t FROM fanout.task WHERE id = p_task AND (spent IS NOT NULL OR has_on_item) AND cardinality(p_positions) > 0;
+    SELECT * INTO t FROM fanout.task WHERE id = p_task AND cardinality(p_positions) > 0;
     IF t.spent IS NOT NULL AND t.state <> 'cancelling' THEN
-        PERFORM fanout.count_spending(p_task, p_positions);
+        PERFORM fanout.count_spending(t, p_positions);
+    END IF;
+    IF t.budget IS NOT NULL THEN
+        PERFORM fanout.count_unmeasured(t, p_positions);
     END IF;
     IF t.has_on_item THEN
         INSERT INTO fanout.outbox (task_id, position, state, result, error, attempts, due_at)
@@ -104,8 +107,7 @@ BEGIN
         PERFORM fanout.fail_on_item(m.task_id, id, p_payload, NULL) FROM fanout.outbox_rows(m.task_id, 1);
     END IF;
     IF p_outcome NOT IN ('died', 'lapsed', 'released') THEN
-        m.deaths := 0;
-        m.lapsed := false;
+        m.crowd := NULL;
     END IF;
     SELECT greatest(due_at, clock_timestamp()) INTO next_due FROM fanout.outbox_rows(m.task_id, 1);
     IF FOUND THEN

@@ -103,8 +103,8 @@ BEGIN
     cap := coalesce(a.concurrency, 10);
 
     SELECT coalesce(sum(total - succeeded - failed - cancelled) FILTER (WHERE state IN ('pending', 'processing')), 0),
-        -- What a task that maps holds back is neither ready nor delayed.
-        coalesce(sum(greatest(CASE WHEN maps THEN next_position ELSE total END - succeeded - failed - cancelled, 0))
+        -- What a task holds back is neither ready nor delayed.
+        coalesce(sum(CASE WHEN fanout.is_paced(task) THEN (fanout.may_start(task)).under_way ELSE total - succeeded - failed - cancelled END)
             FILTER (WHERE state = 'processing' AND NOT script_only), 0),
         count(*) FILTER (WHERE clearing)
     INTO items_left, unclaimed_children, clearing_tasks FROM fanout.task WHERE queue = p_queue AND closed_at IS NULL;

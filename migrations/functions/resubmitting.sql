@@ -5,15 +5,10 @@ CREATE OR REPLACE FUNCTION fanout.set_priority(root fanout.task, p_priority inte
 LANGUAGE plpgsql AS $$
 DECLARE
     next_id bigint;
-    t fanout.task;
 BEGIN
-    FOR next_id IN SELECT root.id UNION SELECT id FROM fanout.unfinished_below(root) ORDER BY 1 LOOP
-        UPDATE fanout.task SET priority = p_priority WHERE id = next_id RETURNING * INTO t;
-        CONTINUE WHEN t.state <> 'processing';
-        DELETE FROM fanout.queue
-        WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total) AND (owner IS NULL AND deaths = 0) IS TRUE;
-        UPDATE fanout.task SET next_position = 0, last_rank = 0 WHERE id = t.id;
-        PERFORM fanout.enqueue_control(t, -1);
+    FOR next_id IN SELECT id FROM fanout.tasks_of(root.id) ORDER BY id LOOP
+        UPDATE fanout.task SET priority = p_priority WHERE id = next_id;
+        PERFORM fanout.dispatch_afresh(next_id);
     END LOOP;
 END $$;
 
@@ -40,7 +35,8 @@ BEGIN
     PERFORM fanout.log_action(t, 'submit', 'the task was submitted again, with another ' || concat_ws(', ',
         CASE WHEN new_budget THEN 'budget' END, CASE WHEN new_bound THEN 'max_failed' END, CASE WHEN p_priority <> t.priority THEN 'priority' END));
     UPDATE fanout.task SET max_failed = p_max_failed, max_failed_percent = p_max_failed_percent WHERE id = t.id AND new_bound;
-    UPDATE fanout.task SET budget = wanted, submitted_budget = wanted, budget_checked = false WHERE id = t.id AND new_budget;
+    UPDATE fanout.task SET submitted_budget = wanted WHERE id = t.id AND new_budget;
+    PERFORM fanout.set_budget(t.id, wanted) WHERE new_budget;
     PERFORM fanout.set_priority(t, p_priority) WHERE p_priority <> t.priority;
     PERFORM fanout.restart_task(t.id) WHERE new_budget AND t.state = 'paused' AND t.paused_by = 'budget';
     -- The new bounds may stop it at once.

@@ -50,7 +50,6 @@ DECLARE
     claimed uuid[] := '{}';
     reported json[] := '{}';
     empty text[] := '{}';
-    isolating boolean := false;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
@@ -65,7 +64,7 @@ BEGIN
     END IF;
     FOR n IN 1..cardinality(p_queues) LOOP
         IF n > 1 THEN
-            CONTINUE WHEN p_freed[n] = 0 AND (isolating OR (p_threads = 0 AND p_own[n] IS NOT TRUE));
+            CONTINUE WHEN p_freed[n] = 0 AND p_threads = 0 AND p_own[n] IS NOT TRUE;
             IF NOT fanout.has_messages(p_queues[n]) THEN
                 empty := empty || p_queues[n];
                 CONTINUE;
@@ -76,9 +75,7 @@ BEGIN
         COMMIT AND CHAIN;
         claimed := claimed || part.ids;
         p_threads := part.threads_left;
-        isolating := isolating OR part.isolating IS TRUE;
-        reported := reported || json_build_array(
-            p_queues[n], part.more, part.due_in, part.isolating, part.capped, part.drained, part.lease_left, part.again);
+        reported := reported || json_build_array(p_queues[n], part.more, part.again, part.ask_in, part.capped, part.lease_left);
     END LOOP;
     reports := to_json(reported);
     dry := to_json(empty);

@@ -7,10 +7,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE fanout.queue SET
         state = 'queued', owner = NULL, token = NULL, claimed_at = NULL, reserved = false, mtime = clock_timestamp(),
-        due_at = clock_timestamp() + fanout.seconds(p_delay), message = m.message, deaths = m.deaths, lapsed = m.lapsed,
+        due_at = clock_timestamp() + fanout.seconds(p_delay), message = m.message,
         actor_name = coalesce((SELECT fanout.awaited_actor(t, m.actor_name) FROM fanout.task t WHERE id = m.task_id), m.actor_name),
         batch_size = NULL, leader = NULL, batch_most = m.batch_most,
-        rank = m.rank, crowd = CASE WHEN p_outcome IN ('died', 'lapsed', 'released') THEN m.crowd END,
+        rank = m.rank, crowd = m.crowd, lapsed = m.lapsed AND m.crowd IS NOT NULL,
         attempt = attempt + (p_outcome = 'retry')::integer, deferrals = deferrals + (p_outcome = 'deferred')::integer
     WHERE message_id = m.message_id RETURNING * INTO m;
     PERFORM pg_notify('fanout_work', m.queue_name);
@@ -25,7 +25,7 @@ BEGIN
     IF p_outcome IN ('succeeded', 'failed') THEN
         UPDATE fanout.queue SET
             state = CASE p_outcome WHEN 'succeeded' THEN 'done' ELSE 'rejected' END::fanout.state,
-            owner = NULL, token = NULL, reserved = false, deaths = 0, crowd = NULL, message = m.message, mtime = clock_timestamp()
+            owner = NULL, token = NULL, reserved = false, crowd = NULL, message = m.message, mtime = clock_timestamp()
         WHERE message_id = m.message_id;
     ELSE
         PERFORM fanout.requeue(m, p_outcome, p_delay);
@@ -152,24 +152,12 @@ BEGIN
 
     IF p_outcome IN ('died', 'lapsed') AND m.reserved THEN
         p_outcome := 'released';
-    ELSIF p_outcome IN ('died', 'lapsed') AND m.deaths < 2 AND least(m.crowd, p_died) > 32 THEN
-        -- Running so many alone would take hours, so the crowd is cut down first. The first cut is gentle, since a
-        -- first death is seldom an item's doing.
-        m.crowd := CASE WHEN m.crowd IS NULL THEN p_died / 2 ELSE least(m.crowd, p_died) / 8 END;
-        m.deaths := 1;
-        m.lapsed := m.lapsed OR p_outcome = 'lapsed';
-        IF m.task_id IS NULL THEN
-            p_payload := NULL;
-        END IF;
     ELSIF p_outcome IN ('died', 'lapsed') THEN
-        -- After two deaths it runs alone, and two more fail it. Having a process to itself does not make it answer
-        -- for the whole worker, so that death only widens its isolation.
-        m.deaths := m.deaths + (m.deaths < 2 OR m.lapsed OR p_outcome = 'died')::integer;
+        m.crowd := fanout.crowd_after_death(m, p_died, p_outcome = 'lapsed');
         m.lapsed := m.lapsed OR p_outcome = 'lapsed';
-        IF m.deaths >= 4 THEN
+        IF m.crowd < 0 THEN
             p_outcome := 'failed';
-            p_payload := format('%s; this happened %s times, twice while it ran alone', p_payload,
-                CASE WHEN m.crowd IS NULL THEN '4' ELSE 'at least 4' END);
+            p_payload := p_payload || '; this happened at least 4 times, twice while it ran alone';
         END IF;
         IF m.task_id IS NULL THEN
             p_payload := NULL;
@@ -188,8 +176,7 @@ BEGIN
         p_outcome := 'released';
     ELSIF p_outcome = 'parked' THEN
         -- It got as far as it could, so it is no suspect. Or an item that polls for days would run alone at each waking.
-        m.deaths := 0;
-        m.lapsed := false;
+        m.crowd := NULL;
     ELSIF p_outcome = 'paused' THEN
         PERFORM fanout.pause_task(m.task_id, p_payload);
     END IF;
@@ -248,7 +235,7 @@ BEGIN
     WHERE i.ctid = o.address AND i.state = 'pending';
     GET DIAGNOSTICS counted = ROW_COUNT;
 
-    IF (SELECT spent IS NOT NULL OR has_on_item FROM fanout.task WHERE id = p_task) THEN
+    IF (SELECT spent IS NOT NULL OR budget IS NOT NULL OR has_on_item FROM fanout.task WHERE id = p_task) THEN
         PERFORM fanout.note_outcomes(p_task, CASE WHEN cardinality(standing) = cardinality(p_tokens) THEN p_positions
             ELSE ARRAY(SELECT position FROM unnest(p_tokens, p_positions) r(token, position) WHERE token = ANY (standing)) END);
     END IF;

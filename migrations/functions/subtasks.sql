@@ -2,9 +2,11 @@
 -- So a subtask tells its parent of its end with a message, at position -4, whose settling holds the parent's row.
 -- A settle may already hold later rows, so it never goes down the tree either: it leaves that to fanout.clear_task.
 
--- The most items of one task that wait for subtasks before no more are dispatched.
-CREATE OR REPLACE FUNCTION fanout.most_parked() RETURNS integer
-LANGUAGE sql IMMUTABLE AS $$ SELECT 1000 $$;
+CREATE OR REPLACE FUNCTION fanout.root_of(t fanout.task) RETURNS fanout.task
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT root FROM fanout.task root WHERE id = t.root_id);
+END $$;
 
 -- The key of the item that a subtask serves. As a subquery it would be planned anew for every reading of a status.
 CREATE OR REPLACE FUNCTION fanout.parent_item(t fanout.task) RETURNS text
@@ -41,7 +43,6 @@ RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
-    cut integer;
 BEGIN
     -- What depends on it commits later, and does wait for the disk. Siblings need not queue behind this commit.
     SET LOCAL synchronous_commit = off;
@@ -54,14 +55,9 @@ BEGIN
         RAISE SQLSTATE 'FAN02';
     END IF;
     IF NOT t.maps THEN
-        -- Take back most of what was dispatched, or every item would make its subtask before the first had ended.
-        SELECT position INTO cut FROM fanout.queue
-        WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total) AND (owner IS NULL AND due_at IS NULL) IS TRUE
-        ORDER BY message_id OFFSET CASE WHEN t.budget IS NULL THEN fanout.most_parked() ELSE 0 END LIMIT 1;
-        DELETE FROM fanout.queue
-        WHERE message_id BETWEEN fanout.message_id(t.id, cut) AND fanout.message_id(t.id, t.total)
-            AND (owner IS NULL AND due_at IS NULL AND deaths = 0) IS TRUE;
-        UPDATE fanout.task SET maps = true, next_position = least(next_position, cut) WHERE id = t.id;
+        UPDATE fanout.task SET maps = true WHERE id = t.id;
+        -- It is paced from now on, or every item would make its subtask before the first had ended.
+        PERFORM fanout.dispatch_afresh(t.id) WHERE t.total > fanout.most_waiting() AND NOT fanout.is_paced(t);
     END IF;
     RETURN p_subtask;
 END $$;
@@ -156,7 +152,9 @@ DECLARE
 BEGIN
     DELETE FROM fanout.queue WHERE message_id = m.message_id;
     SELECT * INTO s FROM fanout.task WHERE id = m.message::text::bigint;
-    IF s.state = 'paused' AND s.error IS NOT NULL THEN
+    IF s.state = 'paused' AND s.paused_by = 'budget' THEN
+        PERFORM fanout.pause_for_budget(m.task_id, s.error);
+    ELSIF s.state = 'paused' AND s.error IS NOT NULL THEN
         PERFORM fanout.pause_task(m.task_id, s.error);
     ELSIF s.closed_at IS NOT NULL AND NOT s.finishing THEN
         RETURN fanout.unpark(m.task_id, s.ancestor_positions[cardinality(s.ancestors)], s.id);
@@ -173,42 +171,6 @@ LANGUAGE sql STABLE AS $$
             SELECT message::text::bigint FROM fanout.queue
             WHERE message_id BETWEEN fanout.message_id(p_task, -2147483647) AND fanout.message_id(p_task, -4) AND position = -4))
 $$;
-
--- How many of a task's items have been dispatched, and have no outcome yet.
-CREATE OR REPLACE FUNCTION fanout.under_way(t fanout.task) RETURNS bigint
-LANGUAGE sql STABLE AS $$
-    SELECT greatest(
-        (SELECT count(*) FROM fanout.queue WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total)),
-        (SELECT count(*) FROM fanout.parked WHERE task_id = t.id))
-$$;
-
--- Where dispatching should stop for a task that maps, so that about p_wanted of its items are ready to run,
--- within its budget.
-CREATE OR REPLACE FUNCTION fanout.window_end(t fanout.task, p_wanted integer) RETURNS integer
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    ready integer;
-    more numeric;
-BEGIN
-    SELECT count(*) FILTER (WHERE owner IS NULL AND due_at IS NULL) INTO ready FROM (
-        SELECT owner, due_at FROM fanout.queue
-        WHERE message_id >= fanout.message_id(t.id, 0) AND message_id < fanout.message_id(t.id, t.next_position)
-        ORDER BY message_id DESC LIMIT p_wanted) last;
-    IF 2 * ready > p_wanted THEN
-        RETURN t.next_position;
-    ELSIF EXISTS (SELECT FROM fanout.parked WHERE task_id = t.id OFFSET fanout.most_parked() - 1) THEN
-        RETURN t.next_position;
-    END IF;
-    more := least(p_wanted - ready, CASE WHEN t.budget IS NOT NULL THEN fanout.budget_allows(t) - fanout.under_way(t) END);
-    IF more <= 0 THEN
-        RETURN t.next_position;
-    END IF;
-    RETURN coalesce((
-        SELECT position FROM fanout.item
-        WHERE task_id = t.id AND position >= t.next_position AND state = 'pending' AND fanout.in_sample(t, position)
-            AND (due_at > clock_timestamp()) IS NOT TRUE
-        ORDER BY position OFFSET more LIMIT 1), t.total);
-END $$;
 
 -- Pause or cancel some of the descendants of a task that is paused, cancelling or closed. Returns whether there were any.
 -- The caller holds the task's row, and no later one.
@@ -230,18 +192,4 @@ BEGIN
         UPDATE fanout.task SET clearing = false WHERE id = below AND maps AND next_position = total;
     END LOOP;
     RETURN FOUND;
-END $$;
-
--- For `waiting`: how many of a task's items wait for subtasks, one of those, and when its next sleep ends.
-CREATE OR REPLACE FUNCTION fanout.parking_of(p_task bigint) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT json_build_object('parked', count(*), 'subtask', min(subtask_id), 'sleeps_until', (
-            SELECT CASE WHEN (SELECT sleeping FROM fanout.item WHERE task_id = p_task AND position = m.position) THEN due_at END FROM (
-                SELECT position, due_at FROM fanout.queue
-                WHERE message_id BETWEEN fanout.message_id(p_task, 0) AND fanout.message_id(p_task, 2147483647)
-                ORDER BY message_id LIMIT 250) m
-            ORDER BY due_at LIMIT 1))
-        FROM fanout.parked WHERE task_id = p_task);
 END $$;

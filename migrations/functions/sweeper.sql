@@ -16,8 +16,8 @@ LANGUAGE sql STABLE AS $$
         WHEN t.closed_at IS NOT NULL OR t.clearing OR fanout.has_message(t.id, -1) THEN NULL
         WHEN t.relisting THEN CASE WHEN t.state <> 'paused' THEN 'manager' END
         WHEN t.succeeded + t.failed + t.cancelled = t.total AND (t.frozen OR t.ending IS NOT NULL) THEN 'close'
-        WHEN t.state = 'pending' OR (t.state = 'processing' AND t.next_position < t.total
-            AND (NOT t.maps OR fanout.window_end(t, 100) > t.next_position AND cardinality(fanout.running_positions(t.id)) = 0)) THEN 'manager'
+        WHEN t.state = 'pending' OR (t.state = 'processing' AND t.next_position < t.total AND ((fanout.may_start(t)).under_way > 0) IS NOT TRUE)
+            THEN 'manager'
     END
 $$;
 

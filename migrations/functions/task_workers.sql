@@ -20,7 +20,7 @@ $$;
 -- The addresses of up to p_count ready messages for a task's worker: its control messages, or else its children.
 -- A task's messages are one range of ids, so other tasks' backlogs are never read. The caller holds the queue's lock.
 CREATE OR REPLACE FUNCTION fanout.next_of_task(
-    p_task bigint, p_queue text, p_control boolean, p_actors text[], p_count integer, p_halted bigint[], p_per_group integer, p_avoid jsonb
+    p_task bigint, p_queue text, p_actors text[], p_control boolean, p_count integer, p_halted bigint[], p_per_group integer, p_avoid jsonb
 ) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -32,7 +32,7 @@ DECLARE
     found_here tid[];
 BEGIN
     FOR t IN SELECT * FROM fanout.tasks_of(p_task) LOOP
-        EXIT WHEN cardinality(addresses) = p_count;
+        EXIT WHEN cardinality(addresses) >= p_count;
         CONTINUE WHEN t.queue <> p_queue OR t.id = ANY (p_halted)
             OR (NOT p_control AND p_avoid -> p_queue ? coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id)));
         lowest := fanout.message_id(t.id, CASE WHEN p_control THEN -2147483647 ELSE 0 END);
@@ -59,6 +59,19 @@ BEGIN
         addresses := addresses || found_here;
     END LOOP;
     RETURN addresses;
+END $$;
+
+-- The places under a cap that workers leave to scripts: what those could use now, until they have half.
+CREATE OR REPLACE FUNCTION fanout.kept_for_scripts(p_queue text, p_cap float8, p_halted bigint[], p_per_group integer) RETURNS float8
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT greatest(0, least(ceil(p_cap / 2) - sum(held), sum(cardinality(fanout.next_of_task(w.task_id, p_queue,
+            ARRAY(SELECT jsonb_object_keys(w.actors)), false, (w.threads * w.processes - held)::integer, p_halted, p_per_group, NULL)))))
+        FROM fanout.worker w, LATERAL (
+            SELECT count(*) AS held FROM fanout.queue
+            WHERE queue_name = p_queue AND leader IS NULL AND owner = ANY (ARRAY(SELECT id FROM fanout.process WHERE worker_id = w.id))) claims
+        WHERE w.expires_at > clock_timestamp() AND NOT w.draining AND (SELECT script_only FROM fanout.task WHERE id = w.task_id));
 END $$;
 
 -- What of a worker's description may come into force. A task's worker leaves alone what a deployment has declared.

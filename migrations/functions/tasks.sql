@@ -37,7 +37,9 @@ BEGIN
     IF for_script OR parent.id IS NOT NULL OR p_options ->> 'rerun_of' IS NOT NULL THEN
         sources := fanout.sources_of(p_job, p_options);
     END IF;
-    IF sources IS NULL AND p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) AND p_options ->> 'budget' IS NULL THEN
+    IF sources IS NULL AND p_total BETWEEN 1 AND 100 AND p_total = cardinality(p_keys) AND amounts IS NULL
+        AND (parent.id IS NULL OR coalesce(parent.budget, (fanout.root_of(parent)).budget) IS NULL)
+    THEN
         SELECT CASE WHEN parent.id IS NULL THEN fanout.joining_rank(p_job, p_queue, p_priority, p_options ->> 'group')
             ELSE fanout.subtask_rank(parent, p_job, p_queue, 9223372036854775807) END
         INTO after_rank FROM fanout.worker
@@ -127,9 +129,6 @@ DECLARE
     too_many boolean;
 BEGIN
     SELECT * INTO t FROM fanout.task WHERE id = p_task FOR NO KEY UPDATE;
-    IF t.budget IS NOT NULL AND NOT t.budget_checked AND t.finished + p_succeeded + p_failed >= greatest(least(t.total, t.sample, 20), 1) THEN
-        PERFORM fanout.check_budget_names(t);
-    END IF;
     too_many := t.ending IS NULL
         AND (t.failed - t.failed_before + p_failed > t.max_failed
             OR (t.failed - t.failed_before + p_failed) * 100.0 > t.max_failed_percent * t.total) IS TRUE;
@@ -156,11 +155,8 @@ BEGIN
             PERFORM fanout.add_events(t.id, 'progress', ARRAY[fanout.progress_of(t)]);
         END IF;
         PERFORM fanout.announce_progress(t);
-        IF t.maps AND t.state = 'processing' AND t.next_position < t.total THEN
-            PERFORM fanout.dispatch_batch(t, greatest(100, 2 * (p_succeeded + p_failed)));
-        END IF;
-        IF t.budget IS NOT NULL OR t.sample IS NOT NULL THEN
-            PERFORM fanout.pause_if_due(t);
+        IF t.sample IS NOT NULL OR fanout.is_paced(t) THEN
+            PERFORM fanout.keep_pace(t);
         END IF;
     END IF;
 END $$;

@@ -136,7 +136,7 @@ def test_an_item_that_waits_to_run_alone_never_starts_after_a_cancel_or_a_pause(
     neighbours = hand.settle_and_claim(free_threads=1)
     task = job.submit([0])
     hand.dispatch()
-    query(url, "UPDATE fanout.queue SET deaths = 2 WHERE owner IS NULL")
+    query(url, "UPDATE fanout.queue SET crowd = 1 WHERE owner IS NULL")
     assert hand.settle_and_claim(free_threads=1) == []
     assert query(url, "SELECT count(*) FROM fanout.queue WHERE reserved") == [(1,)]
 

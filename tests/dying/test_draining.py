@@ -133,7 +133,7 @@ def test_a_second_ctrl_c_hands_running_items_back_at_once(fleet):
 
     assert "--task" in resume_command(batch)
     assert (claims(fleet), fleet.notes("end")) == (0, [])
-    assert fleet.query("SELECT max(attempt), max(deaths) FROM fanout.queue") == [(1, 0)]
+    assert fleet.query("SELECT max(attempt), count(crowd) FROM fanout.queue") == [(1, 0)]
 
 
 @pytest.mark.slow

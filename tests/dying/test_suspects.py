@@ -1,9 +1,8 @@
-"""Items that were in flight at a death slow their queue only while it is their turn."""
+"""Items that were in flight at a death have fewer neighbours, and slow only the process that holds them."""
 
 import pytest
 
-from fanout_core.store import claims
-from fanout_core.store.claims import Actors, ClaimRequest
+from fanout_core.model.states import Outcome
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 
@@ -14,8 +13,8 @@ def job(app):
     return app.job("work")(lambda item, ctx: None)
 
 
-def died_in_a_crowd(url, task):
-    query(url, "UPDATE fanout.queue SET deaths = 1, crowd = 4 WHERE task_id = %s", [task.id])
+def died_in_a_crowd(url, task, crowd=4):
+    query(url, "UPDATE fanout.queue SET crowd = %s WHERE task_id = %s", [crowd, task.id])
 
 
 def halt_and_leave_messages(url, task):
@@ -29,6 +28,19 @@ def tasks_of(runs):
 
 def tasks_claimed_beside(worker, waiting_group, free=20):
     return tasks_of(worker.settle_and_claim(free_threads=free, avoid=[("default", waiting_group)]))
+
+
+def test_each_death_leaves_fewer_neighbours_until_two_alone_fail_it(app, job):
+    worker = HandWorker(app)
+    task = job.submit(range(600))
+    worker.dispatch()
+    crowds = []
+    while not task.status().failed:
+        runs = worker.settle_and_claim(free_threads=600)
+        crowds.append(len(runs))
+        worker.settle_and_claim([run._replace(outcome=Outcome.DIED, payload="killed") for run in runs])
+    assert crowds == [600, 300, 37, 4, 1, 1]
+    assert [item.data for item in task.items("failed")] == [0]
 
 
 def test_they_do_not_slow_the_work_of_a_higher_priority(app, url, job):
@@ -54,15 +66,16 @@ def test_work_of_a_higher_priority_that_cannot_start_lets_no_more_of_them_throug
     assert tasks_claimed_beside(worker, "held") == [suspects.id] * 4
 
 
-def test_their_group_keeps_its_turn_until_a_process_has_room_for_them(app, url, job):
-    worker = HandWorker(app)
-    other = job.submit(range(100), group="other")
-    runs = worker.settle_and_claim(free_threads=10)
-    died_in_a_crowd(url, suspects := job.submit(range(10), group="suspects"))
-    job.submit(range(20), group="held", priority=1)
-    assert [tasks_claimed_beside(worker, "held", free=1) for _ in range(3)] == [[], [], []]
-    worker.settle_and_claim(runs, free_threads=0)
-    assert sorted(tasks_claimed_beside(worker, "held")) == [other.id] * 2 + [suspects.id] * 2
+def test_a_busy_process_keeps_one_until_it_has_room_and_holds_no_other_process_back(app, url, job):
+    busy, idle = HandWorker(app), HandWorker(app)
+    job.submit(range(10))
+    runs = busy.settle_and_claim(free_threads=10)
+    died_in_a_crowd(url, suspect := job.submit([0], priority=1))
+    other = job.submit(range(20))
+    assert busy.settle_and_claim(free_threads=20) == busy.settle_and_claim(runs[:6], free_threads=20) == []
+    assert tasks_of(idle.settle_and_claim(free_threads=15)) == [other.id] * 15
+    assert tasks_of(busy.settle_and_claim(runs[6:8], free_threads=20)) == [suspect.id]
+    assert tasks_of(busy.settle_and_claim(free_threads=20)) == [other.id]
 
 
 def test_paused_work_of_a_higher_priority_lets_no_more_of_them_through(app, url, job):
@@ -104,13 +117,12 @@ def test_they_do_not_slow_a_worker_that_serves_another_task(app, url, job):
     assert tasks_of(worker.settle_and_claim(free_threads=20)) == [own.id] * 20
 
 
-def test_a_process_that_waits_to_run_one_alone_looks_at_no_further_queue(app, url, job):
+def test_a_process_that_waits_to_run_one_alone_claims_from_no_other_queue(app, url, job):
     other = app.job("other", queue="other")(lambda item, ctx: None)
     worker = HandWorker(app)
-    job.submit(range(2))
-    assert len(worker.settle_and_claim(free_threads=1)) == 1
-    query(url, "UPDATE fanout.queue SET deaths = 2 WHERE owner IS NULL")
+    task = job.submit(range(2))
+    runs = worker.settle_and_claim(free_threads=1)
+    query(url, "UPDATE fanout.queue SET crowd = 1 WHERE owner IS NULL")
     other.submit([0])
-    asks = [ClaimRequest(queue, 0, 0) for queue in ("default", "other")]
-    reply = claims.settle_and_claim(worker.db, worker.owner, [], asks, Actors([], worker.work), 7)
-    assert ([(report.queue, report.isolating) for report in reply.reports], reply.claims) == ([("default", True)], [])
+    assert worker.settle_and_claim(free_threads=7) == []
+    assert tasks_of(worker.settle_and_claim(runs, free_threads=8)) == [task.id]

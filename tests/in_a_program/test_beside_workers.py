@@ -1,5 +1,6 @@
 """A script's task runs the script's code, whatever the workers on its database have for that job."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -72,3 +73,17 @@ def test_waiting_knows_that_a_scripts_on_item_is_at_work(app):
 
     job.run([1], progress=False)
     assert seen == ["on_item"]
+
+
+@pytest.mark.parametrize("cap", [1, 4])
+def test_workers_with_a_backlog_leave_a_script_its_turn_under_the_cap(url, app, cap):
+    app.queue("default", concurrency=cap)
+    mine = app.job("mine")(lambda item, ctx: item.data)
+    with closing(Fanout(url)) as deployed:
+        deployed.queue("default", concurrency=cap)
+        backlog = deployed.job("theirs")(lambda item, ctx: time.sleep(0.05)).submit(range(1000 * cap))
+        with inline_worker(deployed):
+            wait_until(lambda: backlog.status().succeeded)
+            assert mine.run(range(20), progress=False).status().succeeded == 20
+            assert backlog.status().succeeded < 500 * cap
+            backlog.cancel()

@@ -23,10 +23,6 @@ def paused(task):
     return task.status()
 
 
-def warnings_of(task):
-    return [e.data["message"] for e in task.events() if e.kind == "log" and e.data["level"] == "warning"]
-
-
 def test_every_run_counts_however_it_ends_and_sums_are_exact(app, start):
     @app.job("paid", retries=1, backoff=0, timeout=0.3)
     def paid(item, ctx):
@@ -157,10 +153,12 @@ def test_a_budgets_pause_calls_off_waiters_unless_they_would_pay_twice(app, star
         with ctx.limit("api"):
             calls.append(item.data)
 
-    task = paid.submit(["cheap", "dear", "has paid", "has stored", "fresh"], budget={"usd": 10})
+    task = paid.submit(["cheap"] * 3, budget={"usd": 10})
     start()
+    task.wait(60)  # Four may run once three have shown their cost.
+    task.add(["dear", "has paid", "has stored", "fresh"])
     status = paused(task)
-    assert (calls, status.succeeded, status.failed) == (["has paid"], 3, 0)
+    assert (calls, status.succeeded, status.failed) == (["has paid"], 5, 0)
     assert [item.attempts for item in task.items("pending")] == [0, 0]
 
 
@@ -175,15 +173,6 @@ def test_a_sample_is_spread_evenly_and_gives_a_projection(app, start, total):
     task.resume()
     assert task.wait(60).spent == {"usd": Decimal(total) / 4}
     assert job.submit(range(3), sample=10).wait(60).succeeded == 3
-
-
-def test_a_budget_that_nothing_spends_gets_a_warning(app, start):
-    job = app.job("paid")(lambda item, ctx: ctx.spend(usd=1))
-    start()
-    assert warnings_of(job.submit(range(30), budget={"usd": 100})) == []
-    assert warnings_of(job.submit(range(30), budget={"dollars": 5})) == [
-        "the budget names dollars, which no item has spent so far; they have spent: usd"
-    ]
 
 
 @pytest.mark.parametrize("amount", [-1, float("nan"), float("inf"), Decimal("sNaN"), None, True, "ten", [1], 10**16])

@@ -27,23 +27,38 @@ def test_run_tries_a_sample_stops_at_a_budget_and_says_how_to_go_on(fleet):
         return fleet.run(*shlex.split(ended.stderr.splitlines()[-1])[1:], "--processes", 1, *more)
 
     fleet.environment["FANOUT_APP"] = "tests.money.app:app"
-    options = ["--param", "count=40", "--budget", "usd=6.1", "--budget", "eur=1", "--sample", 4, "--processes", 1]
+    options = [
+        "--param",
+        "count=40",
+        "--budget",
+        "usd=6.1",
+        "--budget",
+        "tokens=90000",
+        "--sample",
+        4,
+        "--processes",
+        1,
+    ]
     tried = fleet.run("run", "priced", *options)
     assert (tried.returncode, len(tried.stdout.splitlines())) == (0, 4), tried.stderr
     assert "Spent 4,000 tokens, 1.20 usd. Projected for the whole task: 40,000 tokens, 12 usd." in tried.stderr
-    assert "warning: the budget names eur, which no item has spent" in tried.stderr
 
     stopped = go_on(tried)
     assert (stopped.returncode, stopped.stdout) == (1, "")
     assert "it has spent 6 of its budget of 6.1 usd" in stopped.stderr
-    assert stopped.stderr.endswith("--budget eur=1 --budget usd=14 --app tests.money.app:app\n")
+    assert stopped.stderr.endswith("--budget tokens=90000 --budget usd=14 --app tests.money.app:app\n")
     shown = fleet.run("status", 1).stdout
-    assert "spent      20,000 tokens, 6 usd\nprojected  40,000 tokens, 12 usd\nbudget     1 eur, 6.10 usd\n" in shown
+    assert (
+        "spent      20,000 tokens, 6 usd\nprojected  40,000 tokens, 12 usd\nbudget     90,000 tokens, 6.10 usd\n"
+        in shown
+    )
 
     ended = go_on(stopped)
     assert (ended.returncode, len(ended.stdout.splitlines())) == (0, 40)
-    assert "spent 0 of 1 eur, 40,000 tokens, 12 of 14 usd" in ended.stderr
+    assert "spent 40,000 of 90,000 tokens, 12 of 14 usd" in ended.stderr
     assert fleet.run("cache", "clear", "--job", "priced", "--step", "ask").stdout == "Cleared 40 cached steps.\n"
+    misspelt = fleet.run("run", "priced", "--param", "count=40", "--budget", "eur=1", "--sample", 1, "--processes", 1)
+    assert "warning: the budget names eur, which no item has spent" in misspelt.stderr
 
     task = fleet.client.task(fleet.run("submit", "priced", *options[:-2]).stdout.strip())
     assert (task.params, task.status().sample) == ({"count": 40}, 4)
@@ -122,7 +137,7 @@ def test_waiting_names_a_budget_and_on_item(app, url, start, gate):
     hooked.on_item(lambda record, connection: 1 / record.data and gate.wait())
     start()
     says(paid.submit([0, 0], budget={"usd": 10}), "budget", "lets only 1 item run until more have finished")
-    says(paid.submit([1, 0, 0], budget={"usd": 2}), "budget", "is kept for the 1 item now running")
+    says(paid.submit([1, 0, 0], budget={"usd": 2}), "budget", "is kept for the 1 item now under way")
     says(hooked.submit([1]), "on_item", "are being handed to on_item")
     says(hooked.submit([0]), "on_item", "on_item has raised, and is tried again in")
     with closing(Fanout(url)) as newer:

@@ -122,7 +122,7 @@ def test_the_sweeper_leaves_a_waiting_parent_alone_and_repairs_a_lost_wake(app, 
 
 @pytest.mark.slow
 def test_open_subtasks_stay_bounded_and_give_their_root_no_extra_turns(app, start, fleet):
-    fleet.query("CREATE OR REPLACE FUNCTION fanout.most_parked() RETURNS integer LANGUAGE sql AS 'SELECT 20'")
+    fleet.query("CREATE OR REPLACE FUNCTION fanout.most_waiting() RETURNS integer LANGUAGE sql AS 'SELECT 20'")
     app.queue("default", concurrency=None)
     app.queue("parts", concurrency=1)
     order = []

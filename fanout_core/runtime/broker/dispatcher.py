@@ -29,7 +29,7 @@ from fanout_core.store.workers import WorkerInfo
 from fanout_core.telemetry import tally
 
 _POLL = 1.0  # Seconds between looks at every queue, in case a notification was missed.
-_SOON = 0.1  # Seconds between tries while waiting for a lease, or for neighbours to leave a suspect alone.
+_SOON = 0.1  # Seconds between tries while waiting for a lease.
 _AGAIN = 0.02  # Seconds until a second look. A small task is not announced if it is submitted behind waiting messages.
 _BATCH_BYTES = 4 * 1024 * 1024  # A set is copied several times on its way to the database.
 _MOST_TASKS = 100  # In a set. Each costs about a millisecond, and the rows of all stay locked until the commit.
@@ -272,13 +272,9 @@ class Dispatcher:
     def _note(self, report: QueueReport, now: float) -> None:
         if report.lease_left is None:
             self._attached = False
-        elif report.isolating or report.lease_left <= 0:
-            self._ask_by(report.queue, now + _SOON)
-        elif report.due_in is not None:
-            self._ask_by(report.queue, now + max(report.due_in, 0.002))
+        elif report.ask_in is not None:
+            self._ask_by(report.queue, now + max(report.ask_in, 0.002))
         self._again |= bool(report.again)
-        if report.drained:
-            self._ask_by(report.queue, now + _AGAIN)
         (self._uncapped.add if report.capped is False else self._uncapped.discard)(report.queue)
         if not report.more:
             self._promising.discard(report.queue)

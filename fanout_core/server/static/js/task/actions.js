@@ -37,7 +37,8 @@ export function actions(life, task, steered) {
     h("button", { "data-key": key, class: primary ? "writes primary" : "writes", onclick }, text);
   const running = ["pending", "processing"].includes(task.state);
   const paused = task.state === "paused";
-  const costly = Object.keys({ ...task.spent, ...task.budget }).length > 0;
+  // A sample that spent nothing may have come from the cache.
+  const costly = task.paused_by === "sample" || Object.keys({ ...task.spent, ...task.budget }).length > 0;
   const root = !task.parent; // A subtask runs again only with its root.
   const retry = root && task.closed_at && retryLabel(task);
   return h(

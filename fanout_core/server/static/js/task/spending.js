@@ -6,8 +6,6 @@ import { amount, amounts, budgetField, budgetText } from "../parts/money.js";
 import { meter } from "../parts/progress.js";
 import { table } from "../parts/table.js";
 
-const WARN_AFTER = 20; // Finished items, as for the warning in the task's log.
-
 /** A row for each name, or nothing for a task that has none. */
 export function spending(task) {
   const names = [...new Set([...Object.keys(task.spent), ...Object.keys(task.budget)])].sort();
@@ -31,11 +29,10 @@ function spentOf({ spent, budget }, name) {
   return meter(`Budget of ${name}`, Number(used), Number(budget[name]), amount(budget[name]), amount(used));
 }
 
-/** A sentence about a budget that can stop nothing, as when its name is misspelt. */
+/** A sentence about a budget that has measured nothing, as when its name is misspelt. */
 export function unusedBudget(task) {
   const unused = Object.keys(task.budget).filter((name) => !Object.hasOwn(task.spent, name));
-  const finished = task.succeeded + task.failed;
-  const enough = finished >= WARN_AFTER || (finished > 0 && (task.closed_at || task.state === "paused"));
+  const enough = task.succeeded + task.failed > 0 && (task.closed_at || task.state === "paused");
   return unused.length > 0 && enough && `The budget names ${unused.join(", ")}, which no item has spent.`;
 }
 
@@ -44,10 +41,11 @@ export function resumeWithBudget(task, post) {
   const input = h("input", { name: "budget", autocomplete: "off", value: budgetText(task.budget) });
   const budget = budgetField(input, "Such as usd=50. It includes what has been spent. Blank is no budget.");
   const projected = amounts(task.projected);
+  const outlook = projected ? `In all, expect ${projected}.` : "What the rest will cost is unknown.";
   ask({
     title: `Resume ${task.job} #${task.id}`,
     content: [
-      h("p", {}, `It has spent ${amounts(task.spent) || "nothing"}.`, projected && ` In all, expect ${projected}.`),
+      h("p", {}, `It has spent ${amounts(task.spent) || "nothing"}. ${outlook}`),
       budget.element,
     ],
     dismiss: "Leave it paused",

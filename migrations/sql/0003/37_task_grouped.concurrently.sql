@@ -1,0 +1,1 @@
+DROP INDEX CONCURRENTLY IF EXISTS fanout.task_grouped
