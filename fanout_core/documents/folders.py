@@ -14,7 +14,7 @@ from fanout_core.files.uploads import is_uploaded
 from fanout_core.model.errors import FanoutError, InvalidInput, PermanentError
 from fanout_core.model.grading import grade
 from fanout_core.model.paths import home_expanded
-from fanout_core.model.settings import load_settings
+from fanout_core.model.settings import Settings, load_settings
 from fanout_core.model.values import Item
 
 # The longest key that an item may have.
@@ -32,9 +32,12 @@ def open_document(
     """A local path to read a document at, and its kind. It must be an upload, or lie under the root if there is one."""
     with ExitStack() as stack:
         with _permanently(given):
+            settings = load_settings()
             # A relative path starts from the root, so it is never an upload.
             absolute = storage.is_url(given) or Path(given).is_absolute()
-            place = locate(given, None if absolute and is_uploaded(given) else documents_root(remote=remote))
+            place = locate(
+                given, None if absolute and is_uploaded(given, settings) else documents_root(settings, remote=remote)
+            )
             if isinstance(place, Path) and not os.access(place, os.R_OK):
                 raise PermanentError(f"no permission to read {place}")
             # Opening a pipe or a device could block for ever.
@@ -42,16 +45,18 @@ def open_document(
                 raise PermanentError(f"{place} is not a regular file")
             if not (kind := kind_of(str(place))):
                 raise PermanentError(f"not a document: its name must end in one of {', '.join(SUFFIXES)}")
-            uploaded = is_uploaded(str(place))  # Then it must be this group's, even if it lies under the root.
+            uploaded = is_uploaded(
+                str(place), settings
+            )  # Then it must be this group's, even if it lies under the root.
             path = stack.enter_context(
                 open_upload(Item(None, {"path": str(place)})) if uploaded else storage.local_copy(place)
             )
         yield path, kind
 
 
-def documents_root(*, remote: bool) -> Place | None:
+def documents_root(settings: Settings, *, remote: bool) -> Place | None:
     """The real folder that reading is confined to, if any. A `remote` task, one sent over HTTP, must have one."""
-    given = load_settings().documents_root
+    given = settings.documents_root
     if given is None:
         if remote:
             raise PermanentError(
@@ -94,7 +99,7 @@ def list_folder(folder: str, *, remote: bool) -> Iterator[tuple[str, Place, bool
 
     `remote` says whether the task came through the HTTP API.
     """
-    root = documents_root(remote=remote)
+    root = documents_root(load_settings(), remote=remote)
     top = locate(folder, root)
     if isinstance(top, Path):
         yield from _list_disk(top.resolve(), Path(root) if root else None)

@@ -24,8 +24,8 @@ _WORD = re.compile("[^ \t\r\n\ufffe]+\ufffe?|\ufffe")
 _LEADER = re.compile(r"[._…·]{4,}|(?:\. ){4,}\.?")
 # A script inside a word is nearly always a digit, as in H2O and 10^6/L.
 _DIGIT_INSIDE = re.compile(r".\d.")
-_STOPS = ".,;:)]"
-_PLAIN_NUMBER = re.compile(r"\d[\d.,]*\d")
+_STOPS = ".,;:)]%"
+_PLAIN_NUMBER = re.compile(r"[-(\[$€£]*\d[\d.,]*[.,;:)\]%]*")
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\ue000-\uf8ff\ufdd0-\ufdef\ufffd]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ORDINARY = re.compile("[a-z0-9]")

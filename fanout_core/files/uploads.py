@@ -24,9 +24,9 @@ def root(settings: Settings) -> str:
         raise InvalidInput(f"FANOUT_UPLOADS: {error}") from None
 
 
-def is_uploaded(place: str) -> bool:
+def is_uploaded(place: str, settings: Settings | None = None) -> bool:
     """Whether a path or a URL lies in this process's FANOUT_UPLOADS, once links are followed."""
-    folder = root(load_settings())
+    folder = root(settings or load_settings())
     try:
         return storage.is_inside(place, folder)
     except ValueError:

@@ -7,6 +7,7 @@ import pytest
 
 from fanout_core.documents.folders import documents_root, list_folder, locate
 from fanout_core.model.errors import PermanentError
+from fanout_core.model.settings import load_settings
 from fanout_core.testing import call_handler
 from fanout_workers import extract_documents
 
@@ -102,7 +103,7 @@ def root(tmp_path, monkeypatch):
         (tmp_path / "root" / name).symlink_to(target)
     (tmp_path / "mount").symlink_to("root")
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", str(tmp_path / "mount"))
-    return documents_root(remote=True)
+    return documents_root(load_settings(), remote=True)
 
 
 def test_paths_inside_the_root_are_found(root):
@@ -138,9 +139,9 @@ def test_a_remote_task_reads_an_upload_with_no_root_and_nothing_beside_it(tmp_pa
 
 def test_a_remote_task_needs_a_root_that_exists(tmp_path, monkeypatch):
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", "")
-    assert documents_root(remote=False) is None
+    assert documents_root(load_settings(), remote=False) is None
     with pytest.raises(PermanentError, match=r"over HTTP .* FANOUT_DOCUMENTS_ROOT"):
-        documents_root(remote=True)
+        documents_root(load_settings(), remote=True)
     monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", str(tmp_path / "gone"))
     with pytest.raises(PermanentError, match=r"FANOUT_DOCUMENTS_ROOT .* not a folder"):
-        documents_root(remote=False)
+        documents_root(load_settings(), remote=False)
