@@ -173,8 +173,10 @@ class Fanout:
         )
         pause_on = pause_on if pause_on is not None else (401,) if fallback else (401, 402)
         self.limit(name, concurrency, rate, burst=burst, per_group=per_group, patience=patience, pause_on=pause_on)
-        if tokens is not None:
-            self.limit(provider.tokens_limit, rate=tokens, per_group=per_group, patience=patience)
+        if provider.tokens:
+            saved = provider.tokens.amount_in(burst / Rate.parse(rate).amount_in(1)) if rate else 0
+            saved = min(saved, provider.tokens.amount)  # As many seconds' worth as of the rate.
+            self.limit(provider.tokens_limit, rate=tokens, burst=saved, per_group=per_group, patience=patience)
         _declare(self.providers, "provider", name, provider)
         return provider
 

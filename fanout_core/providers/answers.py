@@ -12,7 +12,7 @@ from itertools import count, islice
 from pydantic import ValidationError
 
 from fanout_core.model import grading
-from fanout_core.model.errors import RetryLater
+from fanout_core.model.errors import Interrupted, Parked, RetryLater
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call
 from fanout_core.store import calls
@@ -79,7 +79,7 @@ class RunAnswers:
             # It waits for something to change, and would see the same for ever.
             _discard(run, given[-1:] if given[-1].is_look_up else [])
             return
-        if not isinstance(error, Exception | BaseExceptionGroup):
+        if isinstance(error, Interrupted | Parked):
             return
         replayed = sum(each.replayed for each in given)
         before = (int(name.removeprefix(_REPLAYED)) for name in _earlier(run) if name.startswith(_REPLAYED))

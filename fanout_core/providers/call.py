@@ -19,7 +19,7 @@ from fanout_core.providers.answers import Given, RunAnswers, times_discarded
 from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
-from fanout_core.providers.request import Request, holds_credential
+from fanout_core.providers.request import Request, for_storing, holds_credential
 from fanout_core.providers.sending import Reply, Sender
 from fanout_core.providers.waits import Awaiting, finish
 from fanout_core.runtime.broker.step_client import known
@@ -76,7 +76,7 @@ class ProviderCall:
             run.end_with(error)
             raise Interrupted from error
         finally:
-            if not (step and step.is_stored):
+            if not (step and (step.is_stored or step.goes_on)):
                 answers.give_number_back(identity, number)
             if step:
                 step.end_if_unused()
@@ -127,6 +127,11 @@ class _CallStep(Step):
         # A listing must see what is new, and one run of on_item serves many items.
         self.replays = run.claim.position not in (MANAGER, ON_ITEM)
 
+    @property
+    def goes_on(self) -> bool:
+        """Its caller was cancelled, and it may yet be stored."""
+        return self._alone is not None
+
     def end_if_unused(self) -> None:
         if not self._begun:
             self._end_unless_storing()
@@ -140,7 +145,7 @@ class _CallStep(Step):
         kept = len(answer.body) <= ANSWER_LIMIT and not holds_credential(answer)
         self.reply, self.is_stored = reply, kept and self.replays and answer.status < 300
         recorded = self._provider.record and reply.provider.record
-        text = answer.dump() if kept and (recorded or self.is_stored) else "null"
+        text = for_storing(answer, reply.sent) if kept and (recorded or self.is_stored) else "null"
         request = self._request.for_record(reply.sent) if recorded else None
         request_id = next((answer.headers[name] for name in _REQUEST_IDS if name in answer.headers), None)
         flags = {"reused": reply.reused, "discarded": answer.status >= 400, "private": not recorded}

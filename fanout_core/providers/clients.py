@@ -1,6 +1,7 @@
 """The HTTP clients that users give to their SDKs. Inside a run, each request becomes a provider's call."""
 
 import asyncio
+import os
 import threading
 from datetime import timedelta
 from typing import Any
@@ -16,6 +17,16 @@ from fanout_core.providers.waits import Awaiting, Blocking
 from fanout_core.runtime.claim import current_claim
 from fanout_core.runtime.run.run import Run, current_run
 from fanout_core.runtime.run.timeout import any_run_under_way
+
+_forked_in: Run | None = None  # Its threads, which would store a call, are not in this process.
+
+
+def _note_fork() -> None:
+    global _forked_in
+    _forked_in = current_run.get()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class Client(httpx2.Client):
@@ -58,7 +69,9 @@ class AsyncClient(httpx2.AsyncClient):
 
 def _run_of_caller(provider: Provider) -> Run | None:
     """None for code outside any handler: the program's main thread, or an ordinary actor."""
-    if (run := current_run.get()) or current_claim.get() or threading.current_thread() is threading.main_thread():
+    if (run := current_run.get()) and _forked_in is run:
+        raise OutsideRun(f"a forked process called the provider {provider.name!r}; make the call in the handler's own")
+    if run or current_claim.get() or threading.current_thread() is threading.main_thread():
         return run
     if any_run_under_way():
         raise OutsideRun(

@@ -17,13 +17,11 @@ _LONG = 2048  # Characters. A longer string is a document or a file, and is not 
 _FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_\r\n-]++")
 _FILE_SIZE = 4000  # The characters of text that cost about as much as an image.
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
-_CREDENTIAL = re.compile("auth|cookie|key|token|secret|signature|password")
+_NAMES_A_KEY = re.compile(r"(?i)(?:.*[-_])?(?:authorization|(?:api|subscription)[-_]?key|(?:access|api|auth)[-_]token)")
 _PLAIN_HEADERS = ("content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
-# Of an answer's headers, these describe its journey or its moment, and would be false on a replay.
-_PASSING = re.compile(
-    "content-(?:length|encoding)|transfer-encoding|connection|keep-alive|date|server|via|vary|alt-svc|cf-.*"
-    "|.*(?:ratelimit|security|access-control).*"
-)
+_OF_THE_WIRE = ("content-length", "content-encoding", "transfer-encoding")
+# Of an answer's headers, these are not stored. They would be false on a replay, or hold a credential.
+_PASSING = re.compile("connection|keep-alive|date|server|via|vary|alt-svc|cf-.*|.*(?:ratelimit|security|cookie).*")
 _GRANTS = ("access_token", "refresh_token", "id_token", "client_secret", "api_key")
 
 
@@ -39,16 +37,12 @@ class Request:
         self._files = 0
 
     @cached_property
-    def url(self) -> str:
-        return mask(str(self.http.url))
-
-    @cached_property
     def digest(self) -> str:
-        """It leaves out headers and credentials, and a form's boundary, which is new each time."""
+        """It leaves out the headers, and a form's boundary, which is new each time."""
         body = self.http.content
         if boundary := self.http.headers.get("content-type", "").partition("boundary=")[2]:
             body = body.replace(boundary.encode(), b"")
-        return hashlib.sha256(f"{self.http.method} {self.url} ".encode() + body).hexdigest()
+        return hashlib.sha256(f"{self.http.method} {self.http.url} ".encode() + body).hexdigest()
 
     @cached_property
     def shown(self) -> str:
@@ -98,6 +92,8 @@ class Request:
             named = [name for name in _KEY_HEADERS if name in self.http.headers]
             headers += [(name, key) for name in named]
             headers += [("authorization", f"Bearer {key}")] if named in ([], ["api-key"]) else []
+        if "api_key" in fields:
+            fields = fields | {"api_key": key}
         if fallback.model and "model" in fields:
             fields = fields | {"model": fallback.model}
         return self._rebuilt(url.copy_with(path=path, params=params or None), headers, fields)
@@ -122,13 +118,18 @@ class Request:
 
 
 def answer_to(sent: httpx2.Request, response: httpx2.Response) -> Answer:
-    """The response without its cookies, and without the request's key if it repeats that."""
-    headers = {
-        name: _without_keys(value.encode(), sent).decode()
-        for name, value in response.headers.items()
-        if not (_PASSING.fullmatch(name) or _CREDENTIAL.search(name))
-    }
+    """The response, without the request's key if it repeats that."""
+    headers = {name: value for name, value in response.headers.items() if name not in _OF_THE_WIRE}
     return Answer(response.status_code, headers, _without_keys(response.content, sent))
+
+
+def for_storing(answer: Answer, sent: httpx2.Request) -> str:
+    kept = {
+        name: value
+        for name, value in answer.headers.items()
+        if not (_PASSING.fullmatch(name) or _NAMES_A_KEY.fullmatch(name))
+    }
+    return Answer(answer.status, parse(_without_keys(dumps(kept).encode(), sent)), answer.body).dump()
 
 
 def holds_credential(answer: Answer) -> bool:
@@ -137,10 +138,14 @@ def holds_credential(answer: Answer) -> bool:
 
 
 def _without_keys(text: bytes, *requests: httpx2.Request) -> bytes:
-    """A short key, or one of letters alone, is a placeholder such as "EMPTY", and may well be part of a real answer."""
-    for request in requests if len(text) >= 12 else ():
+    """Only what is surely a key goes, since a real answer may repeat a placeholder such as "EMPTY", or a `?key=`."""
+    for request in requests:
         for name, value in (*request.headers.items(), *request.url.params.items()):
             key = value.rpartition(" ")[2]
-            if len(key) >= 12 and not key.isalpha() and _CREDENTIAL.search(name) and "idempotency" not in name:
+            if (
+                len(key) >= 12
+                and not key.isalpha()
+                and (_NAMES_A_KEY.fullmatch(name) or (name == "key" and mask(key) != key))
+            ):
                 text = text.replace(key.encode(), MASK.encode())
     return text

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -276,6 +277,37 @@ def test_a_thread_of_the_handlers_own_needs_its_context(app, vendor, ask):
     assert (lost.state, lost.attempts, kept.result, prompts(vendor)) == ("failed", 1, 1, {"1": 1})
     assert "contextvars.copy_context().run" in lost.error
     assert ask("outside any handler") == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_is_refused_and_does_not_hang(app, vendor, ask):
+    @app.job("forks")
+    def forks(item, ctx):
+        if (child := os.fork()) == 0:
+            try:
+                ask(1)
+            finally:
+                os._exit(7 if "forked process" in str(sys.exc_info()[1]) else 1)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert (run(forks, [1]).item("0").result, vendor.asked) == (7, [])
+
+
+def test_a_call_that_the_handler_gave_up_on_is_on_record_beside_its_second_try(app, vendor, ask):
+    second = threading.Event()
+    vendor.instead = lambda asked: second.set() if len(vendor.asked) == 2 else second.wait(60) and None
+
+    @app.job("impatient")
+    async def impatient(item, ctx):
+        first = asyncio.ensure_future(ask.atext("x"))
+        await asyncio.to_thread(wait_until, lambda: vendor.asked)
+        first.cancel()
+        await asyncio.wait([first])
+        await ask.atext("x")
+        await asyncio.to_thread(wait_until, lambda: len(list(app.task(ctx.task_id).calls())) == 2, 10)
+
+    task = run(impatient, [1])
+    assert (task.item("0").attempts, task.status().spent) == (1, vendor.bill)
 
 
 def test_a_blocking_client_in_an_async_handler_is_refused(app, vendor, ask):

@@ -75,7 +75,9 @@ def test_with_no_record_an_answer_lasts_until_its_item_succeeds(app, url, vendor
 
 def test_no_key_is_in_the_database_or_the_logs(app, url, vendor, capfd, caplog):
     keys = [f"{name}-0123456789abcdef" for name in ("header", "query", "body", "granted")]
-    client = app.provider("api").client(base_url=vendor.url, headers={"x-api-key": keys[0]}, params={"key": keys[1]})
+    client = app.provider("api").client(
+        base_url=vendor.url, headers={"x-api-key": keys[0]}, params={"api_key": keys[1]}
+    )
     answers = {"echo": {"you sent": keys[:2]}, "token": {"access_token": keys[3]}, "bad": refusal(500, keys[0])}
     vendor.instead = lambda asked: answers[asked.path[1:].partition("?")[0]]
 
@@ -91,6 +93,20 @@ def test_no_key_is_in_the_database_or_the_logs(app, url, vendor, capfd, caplog):
     assert "HTTP 500" in logged
     for secret in (*keys, "crumbs0123456789"):
         assert (tables_with(url, secret), secret in logged) == (set(), False)
+
+
+def test_what_only_looks_like_a_key_stays_in_the_answer_and_tells_requests_apart(app, vendor):
+    client = app.provider("api", cache=3600).client(base_url=vendor.url)
+    vendor.instead = lambda asked: httpx2.Response(200, json=asked.path, headers={"x-next-token": "page-0123456789"})
+
+    @app.job("look_up")
+    def look_up(item, ctx):
+        response = client.get("/", params={"key": item.data, "keyword": item.data})
+        return [response.json(), response.headers["x-next-token"]]
+
+    for key in ("record-0123456789", "record-9876543210", "record-0123456789"):
+        assert run(look_up, [key]).item("0").result == [f"/?key={key}&keyword={key}", "page-0123456789"]
+    assert len(vendor.asked) == 2
 
 
 class Verdict(BaseModel):
