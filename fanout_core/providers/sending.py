@@ -18,6 +18,7 @@ from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, answer_to
 from fanout_core.providers.waits import Awaiting, pause
+from fanout_core.runtime.limits.outage import LONG_WAIT
 from fanout_core.runtime.run import spending
 from fanout_core.runtime.run.limit_block import Grant, LimitBlock
 from fanout_core.runtime.run.outcome import MAX_DEFERRALS
@@ -25,7 +26,6 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.telemetry import tally
 
 _TRIES = 3  # For an error that may be the item's fault, as the SDKs have it. The next costs the item a retry.
-_LONG_WAIT = 5.0  # Seconds. A 429 that asks for more sends its call to the fallback.
 _ALL_HELD = 0.25  # Seconds between looks while a provider and all its fallbacks are held.
 
 
@@ -61,32 +61,29 @@ class Sender:
         """A refusal for good, such as a 400, is a reply too. Any other error that it raises must end the run."""
         run, routes = self._run, self._own.routes
         turn = refusals = faults = 0
-        while True:
+        while True:  # After an error, the limit has the next try wait for its time.
             provider, is_last = routes[turn], turn == len(routes) - 1
-            turn, wait = (turn + 1) % len(routes), 0.0
+            turn = (turn + 1) % len(routes)
             try:
                 return await self._try(provider)
             except Held:
-                wait = _ALL_HELD if is_last else 0
+                if is_last:
+                    await pause(run, self._waits, _ALL_HELD)
             except (HttpError, httpx2.TransportError) as error:
                 grade = grading.grade(error)
-                if grade.status in run.notes.pausing and grade.status in run.job.catalog.limits[provider.name].pause_on:
+                if grade.status in run.job.catalog.limits[provider.name].pause_on:
                     raise
                 if grade.kind == "permanent" and self._reply and self._reply.answer.status >= 400:
                     return self._reply
                 if grade.kind == "permanent" or not run.job.patient:
                     raise
                 if grade.kind == "throttled" and (refusals := refusals + 1) < MAX_DEFERRALS:
-                    if is_last or (grade.retry_after or 0) < _LONG_WAIT:
-                        turn, wait = 0, max(grade.retry_after or 0, run.policy.after_refusal(refusals - 1))
+                    turn = turn if (grade.retry_after or 0) > LONG_WAIT else 0
                 elif is_last and not self._blameless:
                     faults += 1
                     # After a timeout the provider may still be at work, and a probe has waited for its turn.
                     if faults == _TRIES or isinstance(error, httpx2.ReadTimeout) or run.notes.probed:
                         raise
-                    wait = grade.retry_after or run.policy.after_refusal(faults - 1)
-            if wait:
-                await pause(run, self._waits, wait)
 
     async def _try(self, provider: Provider) -> Reply:
         run, request, own = self._run, self._request, provider is self._own

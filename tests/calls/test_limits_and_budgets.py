@@ -81,12 +81,12 @@ def test_a_refused_key_pauses_the_task_even_if_the_handler_catches_everything(ap
 @pytest.mark.parametrize(("name", "one"), [("usd", PRICE), ("tokens", TOKENS)])
 @pytest.mark.parametrize("way", ["in a row", "side by side", "in subtasks"])
 def test_a_budget_holds_for_each_call_inside_one_item(app, url, vendor, ask, way, name, one):
-    part = app.job("part")(lambda item, ctx: [ask(f"{item.data} {number:02}") for number in range(15)])
+    part = app.job("part")(lambda item, ctx: [ask(f"{item.data} {number:02}") for number in range(30)])
 
     @app.job("loops")
     async def loops(item, ctx):
         if way == "in subtasks":
-            return (await ctx.amap("parts", part, range(4))).status().succeeded * 15
+            return (await ctx.amap("parts", part, range(2))).status().succeeded * 30
         asking = (ask.atext(f"{number:03}") for number in range(60))
         return len(await asyncio.gather(*asking) if way == "side by side" else [await each for each in asking])
 

@@ -304,3 +304,26 @@ def test_a_run_replays_its_steps_from_one_read_unless_they_are_huge(app, monkeyp
 
     assert only_item(app, replays).result == [[n, 1] for n in range(count)] + ["new"]
     assert len(asked) == reads
+
+
+@pytest.mark.parametrize("through", ["limit", "step"])
+def test_a_call_that_was_called_off_leaves_no_hole_in_a_result(app, through):
+    app.limit("llm")
+    began = threading.Event()
+
+    @app.job("swallows")
+    async def swallows(item, ctx):
+        async def call():
+            async with ctx.limit("llm"):
+                return "answer"
+
+        began.set()
+        await asyncio.to_thread(wait_until, lambda: ctx.cancelled)
+        asking = call() if through == "limit" else ctx.astep("call", call)
+        return [each for each in await asyncio.gather(asking, return_exceptions=True) if isinstance(each, str)]
+
+    with inline_worker(app):
+        task = swallows.submit([1])
+        began.wait(60)
+        task.cancel()
+        assert (task.wait(60).succeeded, task.status().cancelled) == (0, 1)

@@ -8,7 +8,7 @@ from types import TracebackType
 
 from fanout_core.model import grading
 from fanout_core.model.encoding import describe
-from fanout_core.model.errors import Interrupted, Misuse, RetryLater, TimedOut
+from fanout_core.model.errors import Misuse, RetryLater, TimedOut
 from fanout_core.runtime.limits.client import LimitClient
 from fanout_core.runtime.limits.outage import LONG_WAIT
 from fanout_core.runtime.limits.permit import Permit
@@ -69,7 +69,7 @@ class LimitBlock:
         try:
             with self._waiting():
                 for turn in self._limits.turns(permit):
-                    if (seconds := _seconds_until(turn.result())) > 0:
+                    if (seconds := self._seconds_until(turn.result())) > 0:
                         time.sleep(seconds)
             return self._enter(call, permit)
         except BaseException:
@@ -81,7 +81,7 @@ class LimitBlock:
         try:
             with self._waiting():
                 for turn in self._limits.turns(permit):
-                    if (seconds := _seconds_until(await asyncio.wrap_future(turn))) > 0:
+                    if (seconds := self._seconds_until(await asyncio.wrap_future(turn))) > 0:
                         await asyncio.sleep(seconds)
             return self._enter(call, permit)
         except BaseException:
@@ -102,7 +102,7 @@ class LimitBlock:
     def _request(self) -> tuple[Call, Permit]:
         raise_if_late()
         if self._run.claim.must_stop(draining=False):
-            raise Interrupted
+            raise self._run.called_off()
         scope, permit = self._run.scope, Permit(self._run.claim, self._costs, unless_held=self._unless_held)
         if rests := self._run.notes.rests:
             permit.not_before = max((rests[name][1] for name in self._costs if name in rests), default=0)
@@ -136,12 +136,19 @@ class LimitBlock:
 
     def _enter(self, call: Call, permit: Permit) -> Grant:
         if not self._run.scope.end_waiting(call):
-            _seconds_until(None)
+            self._seconds_until(None)
         for name in self._costs:
             self._run.session.host.tally.observe(LIMIT_WAIT, (name,), [time.monotonic() - permit.asked_at])
         self._entered.append((call, permit))
         call.enter()
         return Grant(self._limits, permit)
+
+    def _seconds_until(self, start: float | None) -> float:
+        """None is the start of a wait that was called off."""
+        if start is None:
+            raise_if_late()
+            raise self._run.called_off()
+        return start - time.monotonic()
 
     def _leave(self, error: BaseException | None) -> Call:
         entry = self._entered[-1]
@@ -218,11 +225,3 @@ def _check_cost(cost: float) -> float:
     if isinstance(cost, bool) or not isinstance(cost, int | float) or not 0 <= cost <= _MAX_COST:
         raise Misuse(f"cost must be a number from 0 to {_MAX_COST:,}, not {cost!r:.60}", "cost")
     return cost
-
-
-def _seconds_until(start: float | None) -> float:
-    """None is the start of a wait that was called off."""
-    if start is None:
-        raise_if_late()
-        raise Interrupted
-    return start - time.monotonic()

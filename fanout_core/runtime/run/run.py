@@ -9,7 +9,7 @@ from types import CoroutineType
 from typing import Any, Protocol, TypeVar
 
 from fanout_core.model import grading, typed
-from fanout_core.model.errors import Misuse, OutsideRun, Parked
+from fanout_core.model.errors import Interrupted, Misuse, OutsideRun, Parked
 from fanout_core.model.states import Outcome
 from fanout_core.model.values import Params
 from fanout_core.runtime.broker.session import Session
@@ -126,6 +126,12 @@ class Run:
     def end_with(self, error: BaseException) -> None:
         """Make this the run's error, even if the handler catches what unwinds it. Its result would have a hole."""
         self._fatal = self._fatal or error
+
+    def called_off(self) -> Interrupted:
+        """What to raise in place of a call that must not be made. Only a timeout is the handler's to catch."""
+        if not self.scope.timeout.expired:
+            self.end_with(Interrupted())
+        return Interrupted()
 
     def wait_for_storing(self, stored: Future[Any]) -> None:
         """Have the run's outcome wait for this."""

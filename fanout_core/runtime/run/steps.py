@@ -157,8 +157,7 @@ class Step:
         if run.scope.closed:
             raise Interrupted
         if run.claim.must_stop(run.session.host.shared.draining):
-            run.end_with(Interrupted())
-            raise Interrupted
+            raise run.called_off()
 
     def _load(self) -> Future[Found]:
         run = self._run
