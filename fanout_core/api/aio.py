@@ -98,9 +98,13 @@ class AsyncTask:
         """See Task.items."""
         return awaiting.stream(self._backend, self.sync._watch_items(state, follow))
 
-    def calls(self) -> AsyncGenerator[Call, None]:
+    def calls(self, key: str | None = None) -> AsyncGenerator[Call, None]:
         """See Task.calls."""
-        return awaiting.stream(self._backend, self.sync.calls())
+
+        def found() -> Iterator[Call]:
+            yield from self.sync.calls(key)  # Looking the key up blocks too.
+
+        return awaiting.stream(self._backend, found())
 
     def events(self, after: int | None = None) -> AsyncGenerator[Event, None]:
         """See Task.events."""

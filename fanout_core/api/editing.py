@@ -144,17 +144,22 @@ def delete(backend: Backend, task_id: int) -> None:
         log.warning("upload_left_to_the_sweeper", task_id=str(task_id), error=problem)
 
 
+def position_of(backend: Backend, task_id: int, key: str) -> int:
+    if (position := editing.positions(backend.db, task_id, [check_key(key)]).get(key)) is None:
+        raise unknown_keys(task_id, [key])
+    return position
+
+
 def item(backend: Backend, task_id: int, key: str) -> ItemDetails:
-    db = backend.db
-    position = editing.positions(db, task_id, [check_key(key)]).get(key)
-    if position is None or not (page := items.page(db, task_id, state=None, after=position - 1, limit=1)):
+    db, position = backend.db, position_of(backend, task_id, key)
+    if not (page := items.page(db, task_id, state=None, after=position - 1, limit=1)):
         raise unknown_keys(task_id, [key])
     runs, steps = history.failed_runs(db, task_id, position), history.steps(db, task_id, position)
     made, sleeps_until = subtasks.waits_of(db, task_id, position)
     return ItemDetails(
         **vars(page[0]),
         history=runs,
-        calls=list(calls.of_task(backend, task_id, position)),
+        read_calls=lambda: calls.of_task(backend, task_id, position),
         steps=steps,
         subtasks=made,
         sleeps_until=sleeps_until,

@@ -127,9 +127,10 @@ class Task:
         """Take back an item's corrections: all of them, or those of some columns."""
         checking.uncorrect(self._backend, self._number, key, columns)
 
-    def calls(self) -> Iterator[Call]:
-        """Stream its calls through providers, item by item and each item's in order, and then its subtasks'."""
-        return calls.of_task(self._backend, self._number)
+    def calls(self, key: str | None = None) -> Iterator[Call]:
+        """Stream its calls through providers, or one item's: item by item, each in order, and then its subtasks'."""
+        position = None if key is None else editing.position_of(self._backend, self._number, key)
+        return calls.of_task(self._backend, self._number, position)
 
     def failed_runs(self) -> list[FailedRun]:
         """The failed runs of its listing and its hooks, oldest first. An item's are in `item(key).history`."""

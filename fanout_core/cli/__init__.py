@@ -11,6 +11,7 @@ import typer
 from fanout_core.cli import (
     batch,
     cache,
+    calls,
     capacity,
     checking,
     display,
@@ -39,7 +40,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("Run a batch", batch.demo, batch.run, serving.dev)
-_add("Tasks", tasks.submit, tasks.tasks, tasks.status, tasks.watch, tasks.results, editing.item)
+_add("Tasks", tasks.submit, tasks.tasks, tasks.status, tasks.watch, tasks.results, editing.item, calls.calls)
 _add("Steer a task", tasks.pause, tasks.resume, tasks.cancel, tasks.retry)
 _add("Edit a task", editing.add, editing.redo, editing.rerun, editing.delete)
 _add("Check the answers", checking.compare, checking.correct, checking.uncorrect)

@@ -1,17 +1,22 @@
 """Commands that change a task after its submission, and that look into one item."""
 
+import shlex
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
-from fanout_core.api import Task, editing
+from fanout_core.api import Task, calls, editing
 from fanout_core.api.editing import check_changed
 from fanout_core.api.progress import follow
 from fanout_core.cli import display, options
+from fanout_core.cli.calls import summary
 from fanout_core.model import money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.model.states import ItemState
+
+_CALLS_SHOWN = 20
 
 
 def add(
@@ -97,9 +102,10 @@ def item(
     as_json: options.AsJson = False,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
-    """Show one item, with its subtasks, its stored steps and the traceback of each failed run."""
+    """Show one item, with its subtasks, its stored steps, its calls and the traceback of each failed run."""
     with options.open_app(app_spec) as app:
-        found = app.task(task_id).item(key)
+        found = (task := app.task(task_id)).item(key)
+        made = list(islice(calls.of_task(app.backend, int(task.id), found.position, bodies=False), _CALLS_SHOWN + 1))
         subtasks = [app.task(subtask).status() for subtask in found.subtasks]
     if as_json:
         display.show(dumps(found.as_dict()))
@@ -114,6 +120,10 @@ def item(
     lines += [("wakes", f"{found.sleeps_until.astimezone():%Y-%m-%d %H:%M:%S}")] if found.sleeps_until else []
     lines += [("subtask", f"{s.id} ({s.job}) is {s.state} ({display.counts(s)})") for s in subtasks]
     lines += [("step", f"{name} = {_brief(value)}") for name, value in found.steps.items()]
+    lines += [("call", summary(call)) for call in made[:_CALLS_SHOWN]]
+    if made:
+        rest = "there are more; " if len(made) > _CALLS_SHOWN else ""
+        lines.append(("calls", f"{rest}to read them: fanout calls {task.id} --key {shlex.quote(key)}"))
     for label, value in lines:
         display.show(f"{label:<10} {display.plain(value)}")
     for run in found.history:

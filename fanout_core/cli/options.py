@@ -25,6 +25,11 @@ DEFAULT_PROCESSES = 2  # Not the number of CPUs: in a pod, that is the node's.
 DEFAULT_THREADS = 8
 _FILE = "Reading --items"
 
+
+def place(path: str | None) -> str | None:
+    return path if path is None or storage.is_url(path) else str(home_expanded(path))
+
+
 AppSpec = Annotated[str, typer.Option("--app", envvar="FANOUT_APP", metavar="MODULE:NAME", help="The Fanout app.")]
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -36,7 +41,7 @@ Out = Annotated[
     str | None,
     typer.Option(
         metavar="FILE",
-        callback=lambda path: path if path is None or storage.is_url(path) else str(home_expanded(path)),
+        callback=place,
         help="Write the results here: .jsonl, .csv or .xlsx. It may be a URL such as s3://bucket/results.csv.",
     ),
 ]
@@ -58,7 +63,8 @@ Budget = Annotated[
 ]
 Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="Run this many items, and then pause.")]
 Refresh = Annotated[
-    list[str] | None, typer.Option(metavar="STEP", help="Compute this step afresh, even if it is cached. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A provider to ask afresh, or a step to compute afresh. Repeatable."),
 ]
 Items = Annotated[
     str | None,

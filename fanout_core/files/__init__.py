@@ -1,7 +1,14 @@
 """Files in and out: what `--items` reads and what `--out` writes."""
 
 from fanout_core.files.reading import INPUT_FORMATS, FileItem, read_items
-from fanout_core.files.writing import MEDIA_TYPES, check_writable, stream_results, write_results
+from fanout_core.files.writing import (
+    MEDIA_TYPES,
+    check_writable,
+    stream_lines,
+    stream_results,
+    write_lines,
+    write_results,
+)
 
 __all__ = [
     "INPUT_FORMATS",
@@ -9,6 +16,8 @@ __all__ = [
     "FileItem",
     "check_writable",
     "read_items",
+    "stream_lines",
     "stream_results",
+    "write_lines",
     "write_results",
 ]

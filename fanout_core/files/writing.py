@@ -50,16 +50,30 @@ def write_results(records: Records, path: Place, *, stdout: int = 1) -> list[str
     `path` may be an object store's URL.
     `stdout` is the descriptor that "-" and the other names of standard output stand for.
     """
-    check_writable(path)
     warnings: list[str] = []
+    _write(stream_results(records, _format_of(path), warnings), path, stdout)
+    return warnings
+
+
+def stream_lines(values: Iterable[Any]) -> Generator[bytes, None, None]:
+    """Any values as the bytes of a JSON Lines file, in chunks."""
+    yield from _gathered(f"{dumps(value)}\n".encode() for value in values)
+
+
+def write_lines(values: Iterable[Any], path: Place, *, stdout: int = 1) -> None:
+    """Write them as `write_results` writes its file."""
+    _write(stream_lines(values), path, stdout)
+
+
+def _write(chunks: Generator[bytes, None, None], path: Place, stdout: int) -> None:
+    check_writable(path)
     try:
-        with closing(stream_results(records, _format_of(path), warnings)) as chunks, _destination(path, stdout) as file:
+        with closing(chunks), _destination(path, stdout) as file:
             file.writelines(chunks)
     except BrokenPipeError:
         raise  # The reader has had enough, as `head` does; that is the caller's to pass over.
     except OSError as error:
         raise FanoutError(f"cannot write {path}: {error.strerror or error}") from error
-    return warnings
 
 
 def check_writable(path: Place) -> None:
@@ -106,7 +120,7 @@ def _format_of(path: Place) -> str:
 
 def _chunks(records: Records, format: str, warnings: list[str]) -> Generator[bytes, None, None]:
     if format == "jsonl":
-        yield from _gathered(f"{dumps(_line(record))}\n".encode() for record in records())
+        yield from stream_lines(map(_line, records()))
         return
     with tempfile.TemporaryFile() as spool:
         table = Table(records(), spool)

@@ -10,6 +10,7 @@ from fanout_core.model.errors import InvalidInput
 
 Amounts = dict[str, Decimal]
 
+UNPRICED = "unpriced_calls"  # What a provider's call spends in place of `usd`, if its price is unknown.
 MAX_NAMES = 20
 MAX_AMOUNT = 10**15
 _PLACES = 18
@@ -71,10 +72,13 @@ def readable(amount: Decimal) -> str:
 
 
 def describe(amounts: Amounts, budget: Amounts | None = None) -> str:
-    """Such as "1,250 tokens, 0.30 of 50 usd"."""
+    """Such as "1,250 tokens, 0.30 of 50 usd, 2 calls of unknown price"."""
     bounds = {name: f" of {readable(amount)}" for name, amount in (budget or {}).items()}
     shown = dict.fromkeys(bounds, Decimal(0)) | amounts
-    return ", ".join(f"{readable(shown[name])}{bounds.get(name, '')} {name}" for name in sorted(shown))
+    units = {name: name for name in sorted(shown) if name != UNPRICED}
+    if UNPRICED in shown:
+        units[UNPRICED] = f"{'call' if shown[UNPRICED] == 1 else 'calls'} of unknown price"
+    return ", ".join(f"{readable(shown[name])}{bounds.get(name, '')} {unit}" for name, unit in units.items())
 
 
 def summary(spent: Amounts, projected: Amounts) -> str:

@@ -1,6 +1,7 @@
 """The values that pass between Fanout and its users."""
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable
+from dataclasses import InitVar, dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -110,7 +111,18 @@ class ItemDetails(ItemRecord):
     steps: dict[str, Any]
     subtasks: list[str] = field(default_factory=list)
     sleeps_until: datetime | None = None
-    calls: list[Call] = field(default_factory=list)  # Through providers, in order, and then those of its subtasks.
+    read_calls: InitVar[Callable[[], Iterable[Call]]] = tuple
+
+    def __post_init__(self, read_calls: Callable[[], Iterable[Call]]) -> None:
+        vars(self)["_read_calls"] = read_calls
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """Its calls through providers, and then its subtasks'. They may be large, so they are read at first use."""
+        return list(vars(self)["_read_calls"]())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"calls": self.calls, "_read_calls": None}
 
     def as_dict(self) -> dict[str, Any]:
         """The record as `fanout item --json` prints it."""

@@ -12,6 +12,7 @@ from fanout_core.api import Fanout
 from fanout_core.api.feeds import Feeds
 from fanout_core.model.version import VERSION
 from fanout_core.server import (
+    call_routes,
     checking_routes,
     cluster_routes,
     editing_routes,
@@ -65,6 +66,7 @@ def create_api(app: Fanout, token: str | None, keepalive: float, read_token: str
         editing_routes,
         form_routes,
         watching_routes,
+        call_routes,
         checking_routes,
         upload_routes,
         cluster_routes,

@@ -9,7 +9,9 @@ from fanout_core.model.states import Changed
 from fanout_core.model.values import Role
 from fanout_core.server import models
 
-Refresh = Annotated[list[str], Field(fail_fast=True, description="Steps to compute afresh.")]
+Refresh = Annotated[
+    list[str], Field(fail_fast=True, description="Providers to ask afresh, and steps to compute afresh.")
+]
 IfChanged = Annotated[Changed, Field(description="What to do if the task has a key with other data.")]
 
 

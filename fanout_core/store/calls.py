@@ -10,8 +10,9 @@ from fanout_core.model import money
 from fanout_core.model.calls import Answer, Call
 from fanout_core.store import arrays
 from fanout_core.store.database import Database, Executor
+from fanout_core.store.steps import MARK
 
-_PAGE_BYTES = 4 * 1024 * 1024
+PAGE_BYTES = 4 * 1024 * 1024
 
 
 class Reservation(NamedTuple):
@@ -31,6 +32,10 @@ class Cursor(NamedTuple):
     position: int = -(2**31)
     at: str = ""
     name: str = ""
+
+    def just_before(self) -> "Cursor":
+        """The place that this call comes next after, even once it has been discarded and so renamed."""
+        return self._replace(name=self.name.partition(MARK)[0][:-1])
 
 
 def reserve(db: Database, requests: Sequence[tuple[Any, ...]]) -> list[bool | None]:
@@ -64,9 +69,9 @@ def discard(db: Database, answers: Sequence[tuple[Any, ...]]) -> None:
 
 
 def page(
-    db: Executor, task_id: int, after: Cursor, limit: int, position: int | None = None
-) -> list[tuple[Cursor, Call]]:
-    """The next calls of a task, or of the item at `position`. A page ends with the call that passes 4 MiB."""
+    db: Executor, task_id: int, after: Cursor, limit: int, position: int | None = None, *, bodies: bool = True
+) -> list[tuple[Cursor, Call, int]]:
+    """The next calls of a task, or of the item at `position`, with their sizes. Bodies end a page after 4 MiB."""
     rows = db.rows(
         """WITH next AS MATERIALIZED (
                SELECT position, call ->> 'at' COLLATE "C" AS at, name, call, request, value FROM fanout.step
@@ -74,18 +79,19 @@ def page(
                    AND call IS NOT NULL
                    AND (position, call ->> 'at' COLLATE "C", name) > (%(position)s, %(at)s, %(name)s)
                ORDER BY 1, 2, 3 LIMIT %(limit)s)
-           SELECT position, at, name, call, request, value::text,
+           SELECT position, at, name, call, CASE WHEN %(bodies)s THEN request END,
+               CASE WHEN %(bodies)s THEN value::text ELSE 'null' END,
                (SELECT key FROM fanout.item WHERE task_id = %(task)s AND position = sized.position)
            FROM (
                SELECT *, sum((call -> 'bytes')::bigint) OVER (ORDER BY position, at, name) - (call -> 'bytes')::bigint
                    AS bytes_before
                FROM next) sized
-           WHERE bytes_before < %(bytes)s ORDER BY 1, 2, 3""",
+           WHERE bytes_before < %(bytes)s OR NOT %(bodies)s ORDER BY 1, 2, 3""",
         after._asdict()
         | {"task": task_id, "only": position, "last": 2**31 - 1 if position is None else position}
-        | {"limit": limit, "bytes": _PAGE_BYTES},
+        | {"limit": limit, "bytes": PAGE_BYTES, "bodies": bodies},
     )
-    return [(Cursor(*row[:3]), to_call(str(task_id), row[6], *row[3:6])) for row in rows]
+    return [(Cursor(*row[:3]), to_call(str(task_id), row[6], *row[3:6]), row[3]["bytes"]) for row in rows]
 
 
 def to_call(task_id: str, key: str | None, record: dict[str, Any], request: Any, value: str) -> Call:

@@ -17,6 +17,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from prometheus_client.registry import Collector
 
 from fanout_core.model.encoding import storable
+from fanout_core.telemetry import traces
 
 Labels = tuple[str, ...]
 Counts = list[tuple[str, Labels, list[float]]]
@@ -101,13 +102,18 @@ class Tally(Collector):
 def count_call(
     tally: Tally, provider: str, model: str | None, tokens: Sequence[int] | None, usd: Decimal | None, seconds: float
 ) -> None:
-    model = storable(model or "", 100)
+    """Put an answered call in the metrics, and on its span, which is the current one."""
+    model, used = storable(model or "", 100), dict(zip(("input", "output"), tokens or (), strict=False))
+    about = {f"{kind}_tokens": number for kind, number in used.items()}
+    traces.annotate(
+        provider=provider, model=model or None, usd=None if usd is None else float(usd), seconds=seconds, **about
+    )
     if len(_models) < _MOST_MODELS:
         _models.add(model)
     labels = provider, model if model in _models else "other"
     tally.count(CALLS, labels)
     tally.observe(CALL, labels, [seconds])
-    for kind, number in zip(("input", "output"), tokens or (), strict=False):
+    for kind, number in used.items():
         tally.count(TOKENS, (*labels, kind), number)
     if usd is not None:
         tally.count(DOLLARS, labels, float(usd))

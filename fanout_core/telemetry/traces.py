@@ -178,6 +178,15 @@ def current() -> str | None:
     return json.dumps([carrier, _room.get()]) if carrier else None
 
 
+def annotate(**attributes: str | float | None) -> None:
+    """Give the current span each attribute that has a value, as `fanout.<name>`."""
+    if _provider() is not None:
+        from opentelemetry import trace
+
+        given = {f"fanout.{name}": value for name, value in attributes.items() if value is not None}
+        trace.get_current_span().set_attributes(given)
+
+
 def flush() -> None:
     """Export the spans that have ended."""
     if force_flush := getattr(_provider(), "force_flush", None):

@@ -2,15 +2,17 @@
 
 import json
 import re
+import subprocess
 from itertools import combinations, product
 
 import pytest
 import yaml
 
 from fanout_core.runtime.broker import measuring
-from fanout_core.telemetry.tally import DEATHS, Tally
+from fanout_core.telemetry.tally import DEATHS, Tally, count_call
 from tests.support.fleet import ROOT
 from tests.support.metrics import collect
+from tests.support.programs import require_program
 
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "helm/fanout/dashboards").glob("*.json")}
 ALERTS = yaml.safe_load((ROOT / "helm/fanout/rules/alerts.yaml").read_text())["groups"][0]["rules"]
@@ -25,10 +27,11 @@ def queries(dashboard):
 
 @pytest.fixture
 def exported(app, worker, collector):
-    """The label names of each metric that the server and a worker export before any work, but for one payment."""
+    """The label names of each metric that the server and a worker export before any work, but for one paid call."""
     app.backend.db.write("""SELECT fanout.add_job_spending('{"paid": {"usd": 1}}', NULL)""")
     tally = Tally()
     tally.count(DEATHS, ("crashed",), 0)
+    count_call(tally, "llm", "model", (10, 2), 1, 0.5)
     measuring.start_at_zero(tally, app.broker, app.broker.worker_info(["work"], 1, 8))
     return {
         series.partition("{")[0]: set(re.findall(r"(\w+)=", series)) for series in collect(collector) | collect(tally)
@@ -74,3 +77,29 @@ def test_a_dashboard_follows_its_variables_and_no_panels_overlap(name):
         a, b = first["gridPos"], second["gridPos"]
         assert first["id"] != second["id"]
         assert a["x"] + a["w"] <= b["x"] or a["y"] + a["h"] <= b["y"]
+
+
+def test_the_providers_panels_count_a_series_first_sample_and_no_gap_in_an_old_one(tmp_path):
+    [panel] = [panel for panel in DASHBOARDS["overview"]["panels"] if panel["title"] == "Calls per minute"]
+    values = {"new": "_x17 10 10 10 10", "missed": "500+60x14 stale 1460+60x4"}
+    case = {
+        "interval": "1m",
+        "input_series": [
+            {"series": f'fanout_provider_calls_total{{namespace="a",provider="llm",model="{model}"}}', "values": given}
+            for model, given in values.items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": panel["targets"][0]["expr"].replace("$namespace", "a"),
+                "eval_time": "20m",
+                "exp_samples": [
+                    {"labels": f'{{provider="llm",model="{model}"}}', "value": value}
+                    for model, value in {"new": 2, "missed": 60}.items()
+                ],
+            }
+        ],
+    }
+    (tmp_path / "case.yaml").write_text(yaml.safe_dump({"tests": [case]}))
+    promtool = require_program("promtool", "run .ci/install-chart-tools")
+    done = subprocess.run([promtool, "test", "rules", tmp_path / "case.yaml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

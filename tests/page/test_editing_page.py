@@ -78,7 +78,7 @@ def test_look_into_an_item_redo_add_retry_rerun_and_delete(site, app):
         site.button("Start again").click()
         site.control("Params").fill("prompt=two")
         page.get_by_text("More options").click()
-        site.control("Steps to compute afresh").fill("parse, ask")
+        site.control("Providers and steps to run afresh").fill("parse, ask")
         site.submit()
         expect(site.figure("Succeeded")).to_have_text("2")
         assert site.task.params == {"prompt": "two"}

@@ -3,6 +3,8 @@
 import { Refusal } from "../api.js";
 import { field } from "./form.js";
 
+const UNPRICED = "unpriced_calls"; // What a provider's call spends in place of `usd`, if its price is unknown.
+
 /** Rounded to two decimal places, or to four significant digits if that keeps more. */
 export function amount(text) {
   const small = Number(text) > 0 ? 3 - Math.floor(Math.log10(text)) : 0;
@@ -10,11 +12,17 @@ export function amount(text) {
   return new Intl.NumberFormat(undefined, { ...digits, trailingZeroDisplay: "stripIfInteger" }).format(text);
 }
 
-/** Such as "1,250 tokens, 0.30 usd". */
+/** A name as it reads after an amount. */
+export function unit(name, text) {
+  return name === UNPRICED ? `${Number(text) === 1 ? "call" : "calls"} of unknown price` : name;
+}
+
+/** Such as "1,250 tokens, 0.30 usd, 2 calls of unknown price". */
 export function amounts(named) {
   return Object.entries(named ?? {})
     .sort()
-    .map(([name, text]) => `${amount(text)} ${name}`)
+    .sort(([a], [b]) => (a === UNPRICED) - (b === UNPRICED))
+    .map(([name, text]) => `${amount(text)} ${unit(name, text)}`)
     .join(", ");
 }
 

@@ -8,8 +8,10 @@ import { ask } from "../parts/dialog.js";
 import { field, formData, group, select } from "../parts/form.js";
 import { inFormTerms } from "../submit/item_file.js";
 import { itemSource } from "../submit/item_source.js";
+import { providersOf } from "./calls.js";
 
 const STEPS_OFFERED = 40;
+const ITEMS_LOOKED_AT = 5; // Of those to redo, for the providers that they called.
 
 // What has been typed or chosen for each task, so that closing the dialog loses nothing.
 const additions = new Map();
@@ -39,11 +41,11 @@ export function askToAdd(task, job, steered) {
   });
 }
 
-/** The steps that the first failed item has stored, which a retry would use again. */
+/** The steps and the providers whose answers the first failed item has stored, which a retry would use again. */
 export async function stepsOfFailures(task) {
   try {
     const [{ key }] = (await get(`tasks/${task.id}/items`, { state: "failed", limit: 1 })).items;
-    return Object.keys((await get(`tasks/${task.id}/item`, { key })).steps);
+    return [...Object.keys((await get(`tasks/${task.id}/item`, { key })).steps), ...(await providersOf(task, key))];
   } catch {
     return [];
   }
@@ -71,7 +73,8 @@ export function askToRetry(task, storedSteps, steered) {
 /** `redone` gets the task as the server answers with it. */
 export async function askToRedo(task, keys, storedSteps, redone) {
   const cached = await get("cache/steps", { job: task.job }).catch(() => []);
-  const steps = stepChoices([...storedSteps, ...cached]);
+  const providers = await Promise.all(keys.slice(0, ITEMS_LOOKED_AT).map((key) => providersOf(task, key)));
+  const steps = stepChoices([...providers.flat(), ...storedSteps, ...cached]);
   ask({
     title: `Redo ${several(keys.length, "item")}?`,
     content: [h("p", {}, some(keys)), steps.element],
@@ -89,9 +92,9 @@ function stepChoices(steps) {
     { class: "row" },
     boxes.map((box) => h("label", {}, box, box.value)),
   );
-  const hint = "A step that is not ticked gives what it has stored, if it has, and costs nothing.";
+  const hint = "One that is not ticked gives what it has stored, if it has, and costs nothing.";
   return {
-    element: boxes.length > 0 && group("Steps to compute afresh", choices, hint),
+    element: boxes.length > 0 && group("Providers and steps to run afresh", choices, hint),
     read: () => boxes.filter((box) => box.checked).map((box) => box.value),
   };
 }

@@ -11,6 +11,7 @@ import { loading, notice } from "../parts/table.js";
 import { valueBlock } from "../parts/value.js";
 import { poll } from "../polling.js";
 import { answersOf, answersTable } from "./answers.js";
+import { callsPanel } from "./calls.js";
 import { askToRedo } from "./editing.js";
 import { failedRuns } from "./failed_runs.js";
 
@@ -26,7 +27,10 @@ export function showLinkedItem(life, task, redone) {
     const byPosition = /^\d{1,9}$/.test(item);
     if (!byPosition && !key) return;
     const closed = new AbortController();
-    const body = h("div", { class: "stack item", tabindex: -1 }, loading());
+    const open = AbortSignal.any([life, closed.signal]);
+    const about = h("div", { class: "stack" }, loading());
+    const calls = callsPanel(task(), open);
+    const body = h("div", { class: "stack item", tabindex: -1 }, about, calls.element);
     let found;
     const onclick = () => askToRedo(task(), [found.key], Object.keys(found.steps), redone);
     const redo = h("button", { type: "button", class: "writes", hidden: true, onclick }, "Redo this item");
@@ -37,18 +41,19 @@ export function showLinkedItem(life, task, redone) {
       const now = here().query;
       if (!life.aborted && now.item === item && now.key === key) adjust({ item: null, key: null });
     });
-    reload = poll(AbortSignal.any([life, closed.signal]), POLL_MS, async (signal) => {
+    reload = poll(open, POLL_MS, async (signal) => {
       const path = `tasks/${task().id}`;
       const wanted = byPosition ? { cursor: item > 0 ? item - 1 : null, limit: 1 } : { key };
       const row = found ?? (await get(`${path}/items`, wanted, signal)).items[0];
       if (!row) {
-        update(body, loading("This task has no such item."));
+        update(about, loading("This task has no such item."));
         return Infinity;
       }
       found = await get(`${path}/item`, { key: row.key }, signal);
-      update(body, content(found));
+      update(about, content(found));
       if (isOpen(found) && document.activeElement === redo) body.focus();
       redo.hidden = isOpen(found) || Boolean(task().parent);
+      await calls.read(found.key, signal);
       return isOpen(found) ? POLL_MS : Infinity;
     });
   });

@@ -11,6 +11,7 @@ import { dropDraft, findDraft, keepDraft, keyFor } from "../submit/drafts.js";
 import { inFormTerms } from "../submit/item_file.js";
 import { itemSource } from "../submit/item_source.js";
 import { paramsEditor } from "../submit/params.js";
+import { providersOf } from "../task/calls.js";
 
 const POLL_MS = 2000; // While no worker has declared a job.
 const RARE = ["key", "group", "priority", "max_failed", "refresh"];
@@ -87,6 +88,9 @@ function submitForm(life, jobs, draft, earlier) {
   if (!earlier) delete draft.refresh; // Its field is not shown.
   const [key, group, priority, maxFailed, refresh, sample] = [...RARE, "sample"].map(input);
   const budget = budgetField(input("budget"), "Such as usd=50. The task pauses before it would pass it.");
+  const called = h("span");
+  const refreshHint = ["Their names, with commas between. What they have stored is not used.", called];
+  if (earlier) providersOf(earlier).then((names) => names.length && called.append(` That task called: ${names.join(", ")}.`));
   let params, items, submitted;
 
   function showJob() {
@@ -160,7 +164,7 @@ function submitForm(life, jobs, draft, earlier) {
         field("Group", group, "A customer or a team. Groups take turns."),
         field("Priority", priority, "A higher one goes first. Blank is 0."),
         field("Max failed", maxFailed, "A count, or a share such as 5%. Past it, the rest is cancelled."),
-        earlier && field("Steps to compute afresh", refresh, "Their names, with commas between. The cache is not used."),
+        earlier && field("Providers and steps to run afresh", refresh, refreshHint),
       ),
     ),
   ];
