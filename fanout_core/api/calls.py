@@ -9,7 +9,7 @@ from fanout_core.model.calls import Call
 from fanout_core.store import calls
 
 _PAGE = 500
-_MOST_READS = 200  # For one page, since a tree may have a million subtasks with no calls.
+_MOST_READS = 200  # For one page, since a tree may have a million subtasks with no calls. One read may be a repeat.
 
 
 class Place(NamedTuple):

@@ -23,7 +23,12 @@ def test_an_items_calls_are_read_unfolded_downloaded_and_asked_afresh(site, app,
     with ThreadPoolExecutor(1) as other:  # This thread runs Playwright's event loop.
         task = other.submit(review.run, ["a paper"], progress=False).result()
     with site.serving(app):
-        site.visit(f"tasks/{task.id}?key=0")
+        site.visit(f"tasks/{task.id}")
+        expect(site.rows("Spending").last).to_have_text("calls of unknown price1")
+        site.button("Download").click()
+        assert len(site.download("Calls through providers").read_text().splitlines()) == 30
+        site.button("Close").click()
+        site.follow("0")
         calls = site.region("Calls").get_by_role("listitem")
         expect(calls).to_have_count(25)
         expect(site.page.get_by_role("dialog")).to_contain_text("usd, 1 call of unknown price")

@@ -3,7 +3,7 @@
 import { Refusal } from "../api.js";
 import { field } from "./form.js";
 
-const UNPRICED = "unpriced_calls"; // What a provider's call spends in place of `usd`, if its price is unknown.
+export const UNPRICED = "unpriced_calls"; // What a provider's call spends in place of `usd`, if its price is unknown.
 
 /** Rounded to two decimal places, or to four significant digits if that keeps more. */
 export function amount(text) {
@@ -12,17 +12,22 @@ export function amount(text) {
   return new Intl.NumberFormat(undefined, { ...digits, trailingZeroDisplay: "stripIfInteger" }).format(text);
 }
 
+/** In order, with the calls that `usd` leaves out after it. */
+export function namesIn(named) {
+  return Object.keys(named ?? {})
+    .sort()
+    .sort((a, b) => (a === UNPRICED) - (b === UNPRICED));
+}
+
 /** A name as it reads after an amount. */
-export function unit(name, text) {
+function unit(name, text) {
   return name === UNPRICED ? `${Number(text) === 1 ? "call" : "calls"} of unknown price` : name;
 }
 
 /** Such as "1,250 tokens, 0.30 usd, 2 calls of unknown price". */
 export function amounts(named) {
-  return Object.entries(named ?? {})
-    .sort()
-    .sort(([a], [b]) => (a === UNPRICED) - (b === UNPRICED))
-    .map(([name, text]) => `${amount(text)} ${unit(name, text)}`)
+  return namesIn(named)
+    .map((name) => `${amount(named[name])} ${unit(name, named[name])}`)
     .join(", ");
 }
 

@@ -6,6 +6,7 @@ import { plain, several } from "../format.js";
 import { link } from "../location.js";
 import { ask } from "../parts/dialog.js";
 import { field, select } from "../parts/form.js";
+import { callsLink, providersOf } from "./calls.js";
 import { askToAdd, askToDelete, askToRetry, stepsOfFailures } from "./editing.js";
 import { resumeWithBudget } from "./spending.js";
 
@@ -92,5 +93,7 @@ function chooseDownload(task) {
 
   showLinks();
   const hint = task.closed_at ? null : "The task is still open, so the file has the outcomes so far.";
-  ask({ title: "Download results", content: [field("Items to include", state, hint), links] });
+  const calls = h("p", { hidden: true }, callsLink(task, null, "Calls through providers"), ", as JSON Lines.");
+  providersOf(task).then((names) => (calls.hidden = !names.length));
+  ask({ title: "Download results", content: [field("Items to include", state, hint), links, calls] });
 }

@@ -18,8 +18,8 @@ export async function providersOf(task, key) {
   return [...new Set(calls.map((call) => call.provider))];
 }
 
-export function callsLink(task, key, attributes, text) {
-  return h("a", { href: address(`tasks/${task.id}/calls/export`, { key }), download: true, ...attributes }, text);
+export function callsLink(task, key, text) {
+  return h("a", { href: address(`tasks/${task.id}/calls/export`, { key }), download: true }, text);
 }
 
 /** It is hidden while there are none. `read(key)` brings it up to date. */
@@ -50,7 +50,7 @@ export function callsPanel(task, life) {
     });
     while (list.children.length > calls.length) list.lastChild.remove();
     const title = cursor === null ? several(calls.length, "call") : `The first ${count(calls.length)} calls`;
-    update(heading, h("h3", {}, title), callsLink(task, key, {}, "Download the calls"));
+    update(heading, h("h3", {}, title), callsLink(task, key, "Download the calls"));
     element.hidden = !calls.length;
     more.hidden = cursor === null;
     more.onclick = () => {

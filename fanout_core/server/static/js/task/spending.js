@@ -2,13 +2,13 @@
 
 import { h } from "../dom.js";
 import { ask } from "../parts/dialog.js";
-import { amount, amounts, budgetField, budgetText } from "../parts/money.js";
+import { UNPRICED, amount, amounts, budgetField, budgetText, namesIn } from "../parts/money.js";
 import { meter } from "../parts/progress.js";
 import { table } from "../parts/table.js";
 
 /** A row for each name, or nothing for a task that has none. */
 export function spending(task) {
-  const names = [...new Set([...Object.keys(task.spent), ...Object.keys(task.budget)])].sort();
+  const names = namesIn({ ...task.spent, ...task.budget });
   if (!names.length) return null;
   const over = (name) => Number(task.projected[name]) > Number(task.budget[name]);
   const projected = (name) =>
@@ -16,7 +16,7 @@ export function spending(task) {
       ? h("span", { class: over(name) && "warn" }, amount(task.projected[name]), over(name) && ", over the budget")
       : "–";
   const columns = [
-    { title: "Spending", width: "20%", narrow: "whole", cell: (name) => name },
+    { title: "Spending", width: "20%", narrow: "whole", cell: (name) => (name === UNPRICED ? "calls of unknown price" : name) },
     { title: "Spent", narrow: "labelled", cell: (name) => spentOf(task, name) },
     !task.closed_at && { title: "Projected", width: "30%", narrow: "labelled", cell: projected },
   ];
