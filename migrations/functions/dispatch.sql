@@ -82,6 +82,14 @@ BEGIN
     END IF;
 END $$;
 
+-- A task's pending items from p_from up to p_upto, in order. The scan ends once it has found as many as the task has, so
+-- an item that is redone does not cost a read of all those after it.
+CREATE OR REPLACE FUNCTION fanout.pending_items(t fanout.task, p_from integer, p_upto integer) RETURNS SETOF fanout.item
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM fanout.item WHERE task_id = t.id AND position >= p_from AND position < p_upto AND state = 'pending'
+    ORDER BY position LIMIT t.total - t.succeeded - t.failed - t.cancelled
+$$;
+
 -- Enqueue a child for each pending item from p_from up to p_upto that has none or, with p_begun, for those that have run.
 -- p_before is how many of the task's items have gone before. Returns how many it enqueued, and does not announce them.
 CREATE OR REPLACE FUNCTION fanout.enqueue_children(
@@ -98,9 +106,8 @@ BEGIN
         group_name, began_after)
     SELECT fanout.message_id(t.id, position), t.queue, actor, t.id, position, t.priority,
         p_after_rank + row_number() OVER in_order, due_at, retries + 1, deferrals, ready_at, turns_as, p_before + row_number() OVER in_order - 1
-    FROM fanout.item
-    WHERE task_id = t.id AND position >= p_from AND position < p_upto AND state = 'pending'
-        AND fanout.in_sample(t, position) AND (attempts > 0 OR NOT p_begun)
+    FROM fanout.pending_items(t, p_from, p_upto)
+    WHERE fanout.in_sample(t, position) AND (attempts > 0 OR NOT p_begun)
         AND position NOT IN (
             SELECT position FROM fanout.queue
             WHERE message_id >= fanout.message_id(t.id, p_from) AND message_id < fanout.message_id(t.id, p_upto))
@@ -124,6 +131,7 @@ BEGIN
         RETURN 0;
     END IF;
     added := fanout.enqueue_children(t, t.next_position, CASE WHEN paced AND NOT starts THEN t.total ELSE upto END, after_rank, p_begun => paced);
+    upto := CASE WHEN added = t.total - t.succeeded - t.failed - t.cancelled THEN t.total ELSE upto END;
     PERFORM pg_notify('fanout_work', t.queue) WHERE added > 0;
     UPDATE fanout.task SET
         state = 'processing', next_position = upto, last_rank = after_rank + added, last_event = last_event + starts::integer,
@@ -152,8 +160,8 @@ BEGIN
         added := added + fanout.enqueue_children(t, place, place + 1, after_rank + added, p_before + added);
     END LOOP;
     upto := coalesce((
-        SELECT position FROM fanout.item i
-        WHERE task_id = t.id AND position >= t.next_position AND state = 'pending' AND fanout.in_sample(t, position)
+        SELECT position FROM fanout.pending_items(t, t.next_position, t.total) i
+        WHERE fanout.in_sample(t, position)
             AND NOT EXISTS (SELECT FROM fanout.queue WHERE message_id = fanout.message_id(t.id, i.position))
         ORDER BY position OFFSET p_count - added LIMIT 1), t.total);
     added := added + fanout.enqueue_children(t, t.next_position, upto, after_rank + added, p_before + added);

@@ -103,24 +103,8 @@ DECLARE
     reason record;
     why text;
 BEGIN
-    SELECT * INTO seen FROM fanout.task
-    WHERE id = p_task AND (closed_at IS NULL OR finishing) AND state <> 'paused' AND NOT clearing AND progress_at < cutoff
-        -- Its subtasks are judged themselves.
-        AND NOT EXISTS (SELECT FROM fanout.parked WHERE task_id = p_task);
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-    reason := fanout.reason_to_wait(seen);
-    IF reason.until >= cutoff THEN
-        UPDATE fanout.task SET waited_at = greatest(waited_at, least(reason.until, moment)) WHERE id = p_task;
-        RETURN NULL;
-    END IF;
-    -- A backoff can take a read of all the task's messages to find, so that is done before any lock.
-    IF seen.waited_at >= cutoff OR EXISTS (
-        SELECT FROM fanout.queue
-        WHERE message_id >= fanout.message_id(p_task, 0) AND message_id <= fanout.message_id(p_task, -1)
-            AND coalesce(due_at, mtime) >= cutoff)
-    THEN
+    SELECT * INTO seen FROM fanout.task WHERE id = p_task;
+    IF cardinality(fanout.stuck_among(ARRAY[p_task], cutoff)) = 0 THEN
         RETURN NULL;
     END IF;
 

@@ -22,13 +22,14 @@ OTHERS = """SELECT FROM pg_stat_activity
 
 
 def declare(app):
-    return app.job("work")(lambda item, ctx: {"answer": item.data})
+    return app.job("work")(lambda item, ctx: ctx.spend(usd=1) or {"answer": item.data})
 
 
-def ended_task(url, size, keys):
+def ended_task(url, size, keys, budget=None):
     """All but its first item are written straight into the table, which is many times quicker than running them."""
+    query(url, "ALTER TABLE fanout.item SET (autovacuum_enabled = false)")
     with closing(Fanout(url)) as app:
-        task = declare(app).submit([Item(keys.format(0), 0)])
+        task = declare(app).submit([Item(keys.format(0), 0)], budget=budget)
         with inline_worker(app, 1):
             task.wait(30)
     query(
@@ -68,7 +69,6 @@ def blocks_of_items(url, work):
     ],
 )
 def test_reading_or_changing_one_key_does_not_read_the_others(url, size, keys, statistics):
-    query(url, "ALTER TABLE fanout.item SET (autovacuum_enabled = false)")
     if statistics == "of empty tables":
         query(url, "VACUUM ANALYZE")
     task_id, key = ended_task(url, size, KEYS[keys]), KEYS[keys].format
@@ -98,6 +98,20 @@ def test_reading_or_changing_one_key_does_not_read_the_others(url, size, keys, s
 
     for work in [read, correct, redo, add] + [add_with_no_key] * (keys == "positions"):
         assert blocks_of_items(url, lambda app, work=work: work(app.task(task_id))) < 150, work.__name__
+
+
+@pytest.mark.parametrize("budget", [None, {"usd": 1000}])
+def test_running_one_redone_item_does_not_read_the_items_after_it(url, budget):
+    task_id = ended_task(url, 30_000, KEYS["names"], budget)
+
+    def redo_and_run(app):
+        task = app.task(task_id)
+        assert task.redo(["paper-5.pdf"]) == 1
+        with inline_worker(app, 1):
+            assert task.wait(30).succeeded == 30_000
+        assert task.item("paper-5.pdf").result == {"answer": 5}
+
+    assert blocks_of_items(url, redo_and_run) < 250
 
 
 def test_keys_that_look_like_positions_or_share_a_hash_are_told_apart(app, url):
