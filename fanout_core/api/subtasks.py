@@ -12,7 +12,7 @@ from fanout_core.api.parts import guarded
 from fanout_core.api.resubmitting import is_same_work
 from fanout_core.api.task import Task
 from fanout_core.api.waiting import Watch
-from fanout_core.model.catalog import Catalog
+from fanout_core.model.catalog import Catalog, JobInfo
 from fanout_core.model.errors import InvalidInput, Misuse, UnknownJob
 from fanout_core.model.parsing import check_name
 from fanout_core.model.states import ItemState
@@ -22,6 +22,7 @@ from fanout_core.store import subtasks
 from fanout_core.store.batches import spooled
 from fanout_core.store.database import patiently
 from fanout_core.store.steps import KEY_MARK
+from fanout_core.store.tasks import NewTask
 from fanout_core.telemetry import traces
 
 
@@ -37,6 +38,15 @@ class Subtask(Task):
     def _watch_items(self, state: ItemState | str | None, follow: bool) -> Watch[ItemRecord]:
         records = super()._watch_items(state, follow)
         return records if self._checked or state is not None else guarded(records, super()._status)
+
+
+def new_subtask(
+    run: Run, job: JobInfo, catalog: Catalog, items: Iterable[Any] | None, params: Any, *, declared: bool
+) -> NewTask:
+    """Check what `ctx.map` was given, but for the items themselves. `declared` says that this app has the job."""
+    if items is None and not job.has_items:
+        raise InvalidInput(f"the job {job.name!r} has no `items` function, so it must be given its items")
+    return Options(params, remote=run.task.remote, script_only=declared).new_task(job, catalog)
 
 
 class AppTasks:
@@ -59,12 +69,8 @@ class AppTasks:
         try:
             name = job.name if isinstance(job, Job) else check_name(job, "job")
             info = patiently(lambda: find_job(db, self._catalog, name))
-            if items is None and not info.has_items:
-                raise InvalidInput(f"the job {name!r} has no `items` function, so it must be given its items")
             with traces.submission(name) as span:
-                new = Options(params, remote=run.task.remote, script_only=name in self.jobs).new_task(
-                    info, self._catalog
-                )
+                new = new_subtask(run, info, self._catalog, items, params, declared=name in self.jobs)
                 options = json.dumps(
                     json.loads(new.options)
                     | {"parent": run.task.id, "position": claim.position, "map": step.partition(KEY_MARK)[0]}

@@ -48,23 +48,33 @@ def spooled(items: Iterable[object], *, numbered: bool = True) -> Iterator[Spool
 
 
 def batches(items: Iterable[object], *, numbered: bool = True) -> Generator[ItemBatch, None, None]:
-    """Yield at least one batch. Every item has been checked by the time the one marked `last` comes.
+    """Yield at least one batch. Every item has been checked by the time the one marked `last` comes."""
+    start, size = 0, 0
+    keys: list[str | None] = []
+    texts: list[str] = []
+    with closing(encoded(items, numbered=numbered)) as source:
+        for key, text in source:
+            if len(keys) == _BATCH_ITEMS or size > _BATCH_CHARACTERS:
+                yield ItemBatch(start, start + len(keys), False, arrays.texts(keys), arrays.texts(texts))
+                start, size, keys, texts = start + len(keys), 0, [], []
+            keys.append(key)
+            texts.append(text)
+            size += len(key or "") + len(text)
+    yield ItemBatch(start, start + len(keys), True, arrays.texts(keys), arrays.texts(texts))
+
+
+def encoded(items: Iterable[object], *, numbered: bool = True) -> Generator[tuple[str | None, str], None, None]:
+    """Check each item, and yield its key and its data as JSON. A repeated key may be found only at the end.
 
     An item with no key gets its position if they are `numbered`, and otherwise is left without.
     """
     items = keyed(items)
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise InvalidInput(f"items must be a list or a generator of items, not {type(items).__name__}", "items")
-    start, size = 0, 0
-    keys: list[str | None] = []
-    texts: list[str] = []
     with closing(_Keys()) as seen:
         for position, item in enumerate(items):
             if position == MAX_ITEMS:
                 raise InvalidInput(f"a task can have at most {MAX_ITEMS:,} items", "items")
-            if len(keys) == _BATCH_ITEMS or size > _BATCH_CHARACTERS:
-                yield ItemBatch(start, position, False, arrays.texts(keys), arrays.texts(texts))
-                start, size, keys, texts = position, 0, [], []
             key, origin = str(position) if numbered else None, None
             try:
                 if isinstance(item, Item):
@@ -81,11 +91,8 @@ def batches(items: Iterable[object], *, numbered: bool = True) -> Generator[Item
                 ) from None
             if key is not None:
                 seen.add(key, origin)
-            keys.append(key)
-            texts.append(text)
-            size += len(key or "") + len(text)
+            yield key, text
         seen.finish()
-    yield ItemBatch(start, start + len(keys), True, arrays.texts(keys), arrays.texts(texts))
 
 
 class _Keys:

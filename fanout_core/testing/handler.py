@@ -1,4 +1,4 @@
-"""Calling one handler with no database. Values pass through JSON and its limits, as they do in a worker."""
+"""Calling one handler with no database. A worker's own actors run it, so it has the same ends as there."""
 
 import asyncio
 import inspect
@@ -6,10 +6,10 @@ import json
 import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,13 +17,13 @@ from pydantic import BaseModel
 from fanout_core.api import Context, Job
 from fanout_core.model import money, typed
 from fanout_core.model.calls import Call
-from fanout_core.model.encoding import DATA_LIMIT, check_key, encode, encode_result
-from fanout_core.model.errors import Misuse, Parked
-from fanout_core.model.values import Item
-from fanout_core.runtime.actors.batch import one_each
+from fanout_core.model.states import Outcome
+from fanout_core.runtime.actors import batch, child
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.run import Run
-from fanout_core.store.claims import ON_FINISH, ClaimedTask
+from fanout_core.store.batches import encoded
+from fanout_core.store.claims import ClaimedTask
 from fanout_core.testing.session import LimitUse, LocalContext, LocalSession, LogLine
 from fanout_core.testing.steps import LocalSteps
 from fanout_core.testing.subtasks import LocalTask, LocalTasks
@@ -31,6 +31,14 @@ from fanout_core.testing.subtasks import LocalTask, LocalTasks
 __all__ = ["ItemRun", "LimitUse", "LogLine", "call_handler"]
 
 _MOST_RUNS = 1000
+
+
+class LocalRun(Run):
+    error: BaseException | None = None  # That of the whole call, and not of one item in a batch.
+
+    def close(self, error: BaseException | None) -> BaseException | None:
+        self.error = super().close(error)
+        return self.error
 
 
 class ItemRun:
@@ -67,7 +75,6 @@ class ItemRun:
         self.job = job
         self.steps = dict(steps or {})
         self.cache = {} if cache is None else cache
-        self.spent: money.Amounts = {}
         self.attempt = attempt
         self.cancelled = cancelled
         self.idempotency_key = str(uuid.uuid4())
@@ -76,22 +83,26 @@ class ItemRun:
         self.limits: list[LimitUse] = []
         self.sleeps: list[float] = []
         self.subtasks: list[LocalTask] = []
-        self._items = [_encoded(each, place) for place, each in enumerate(item if job.definition.batch else [item])]
+        self._items = list(encoded(item if job.definition.batch else [item]))
         self._now = datetime.now(UTC)
-        self._depth = 0
-        self._finish: Callable[[Context], Any] | None = (
-            None  # Called in the handler's place, for a subtask's on_finish.
-        )
         catalog = job.definition.catalog
         model, schema = catalog.params_models.get(job.name), catalog.jobs[job.name].params_schema
-        self._params = typed.encode_params(params, model, schema, remote=remote)
+        self._task = ClaimedTask(1, typed.encode_params(params, model, schema, remote=remote), remote, "", True, 1, 0)
+        self._tasks: dict[int, LocalTask] = {}  # By id. Its parts share it.
+        self._policy = replace(job.definition.policy, timeout=math.inf)
+        self._actor = batch if job.definition.batch else child
+        self._runs: list[LocalRun] = []
         self._steps = LocalSteps(self)
-        self._remote = remote
         self._stand_in = None
         if answers is not None:
             from fanout_core.testing.answers import stand_in
 
             self._stand_in = stand_in(answers)
+
+    @property
+    def spent(self) -> money.Amounts:
+        """What all its calls and their subtasks have spent."""
+        return reduce(money.add, self._shares(), {})
 
     @property
     def calls(self) -> list[Call]:
@@ -100,95 +111,84 @@ class ItemRun:
 
     def call(self) -> Any:
         """Call the handler, sync or async, and return its result. What it raises is raised here."""
-        for run in self._runs():
-            copy_context().run(self._call, run)
-        return self.result
+        return self._keep(self._execute(self._actor.process))
 
     async def acall(self) -> Any:
         """`call` for async tests, on their own event loop. A sync handler runs on a thread."""
-        for run in self._runs():
-            await asyncio.create_task(self._acall(run))  # A task has a context of its own.
-        return self.result
+        if not inspect.iscoroutinefunction(self.job.definition.handler):
+            return await asyncio.to_thread(self.call)
+        for run in self._until_it_ends():
+            await asyncio.create_task(run.execute_async(self._actor.process_async))  # It has a context of its own.
+        return self._keep(run)
 
-    async def _acall(self, run: Run) -> None:
-        run.begin()
-        try:
-            with _ending(run):
-                value = await asyncio.to_thread(self._handle, run)
-                self._keep(run, await value if inspect.iscoroutine(value) else value)
-        finally:
-            if run.steps_ended:
-                await asyncio.wrap_future(run.steps_ended)
-            run.scope.abandon()
+    def _execute(self, body: Callable[[Run], str | None], position: int = 0, deferrals: int = 0) -> LocalRun:
+        """Run an actor's body. The outcomes are on the claims of the run that it returns."""
+        for run in self._until_it_ends(position, deferrals):
+            copy_context().run(run.execute, body)
+        return run
 
-    def _call(self, run: Run) -> None:
-        run.begin()
-        try:
-            with _ending(run):
-                self._keep(run, run.call(self._handle, run))
-        finally:
-            if run.steps_ended:
-                run.steps_ended.result()
-            run.scope.abandon()
-
-    def _runs(self) -> Iterator[Run]:
+    def _until_it_ends(self, position: int = 0, deferrals: int = 0) -> Iterator[LocalRun]:
         """A run, and another after each that has slept or made a subtask."""
         self.result, self.logs, self.limits = None, [], []
-        catalog = replace(self.job.definition.catalog, stand_in=self._stand_in)
-        job = replace(self.job.definition, tasks=LocalTasks(self), catalog=catalog, patient=False)
-        task = ClaimedTask(1, self._params, self._remote, self.idempotency_key, True, 1, 0, depth=self._depth)
-        actor, first = f"{job.name}.child", ON_FINISH if self._finish else 0
+        job, task = self._definition(), self._task._replace(salt=self.idempotency_key)
         for _ in range(_MOST_RUNS):
             claim, *claim.followers = (
-                Claim(["", place, job.queue, actor, 1, first + place, self.attempt, 0, 0, key, *[None] * 4], task)
-                for place, (key, _) in enumerate(self._items)
-            )
+                Claim(
+                    ["", place, job.queue, f"{job.name}.child", task.id, position + place, self.attempt, deferrals, 0,
+                     key, json.loads(data), None, None, None], task)
+                for place, (key, data) in enumerate(self._items)
+            )  # fmt: skip
             claim.earlier_steps = self._steps.names()
-            yield (run := Run(job, replace(job.policy, timeout=math.inf), LocalSession(self), claim, task))
-            if run.notes.parked is None:
+            self._runs.append(run := LocalRun(job, self._policy, LocalSession(self), claim, task))
+            yield run
+            assert claim.settlement is not None
+            if claim.settlement.outcome is not Outcome.PARKED:
                 return
-            subtask, seconds = run.notes.parked
-            if subtask is None:
-                self.sleeps.append(seconds)
+            if claim.settlement.payload is None:
+                self.sleeps.append(seconds := claim.settlement.delay or 0)
                 self._now += timedelta(seconds=seconds)
         raise AssertionError(f"the handler of {job.name!r} has started again {_MOST_RUNS:,} times, and has not ended")
 
-    def _handle(self, run: Run) -> Any:
-        items, ctx = [Item(key, json.loads(data)) for key, data in self._items], LocalContext(run, self)
-        return self._finish(ctx) if self._finish else self.job(items if self.job.definition.batch else items[0], ctx)
+    def _definition(self) -> Definition:
+        def local(fn: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:
+            return lambda given, ctx: fn(given, LocalContext(ctx._run, self))
 
-    def _keep(self, run: Run, value: object) -> None:
-        if self.job.definition.batch and not self._finish:
-            self.result = [_result_or_error(each) for each in one_each(value, len(self._items))]
-        elif run.notes.parked is None:
-            self.result = json.loads(encode_result(value, "the result"))
+        job = self.job.definition
+        return replace(
+            job,
+            handler=local(job.handler),
+            finisher=job.finisher and local(job.finisher),
+            tasks=LocalTasks(self),
+            catalog=replace(job.catalog, stand_in=self._stand_in),
+            patient=False,
+        )
 
+    def _keep(self, run: LocalRun) -> Any:
+        """Raise the error of the whole call, or keep its result. A batch's items may each have an error."""
+        if run.error is not None:
+            raise run.error
+        results = [
+            claim.error or json.loads(claim.settlement.payload or "null")
+            for claim in run.claim.batch
+            if claim.settlement
+        ]
+        self.result = results if self.job.definition.batch else results[0]
+        return self.result
 
-def _encoded(item: object, place: int) -> tuple[str, str]:
-    item = item if isinstance(item, Item) else Item(data=item)
-    return str(place) if item.key is None else check_key(item.key), encode(item.data, DATA_LIMIT, "the item's data")
+    def _shares(self) -> list[money.Amounts]:
+        """What each item has spent. A batch has no subtasks."""
+        below = [task.status().spent for task in self.subtasks]
+        return [
+            reduce(money.add, [*(run.claim.batch[place].spent or {} for run in self._runs), *below], {})
+            for place in range(len(self._items))
+        ]
 
-
-def _result_or_error(value: object) -> Any:
-    try:
-        return value if isinstance(value, BaseException) else json.loads(encode_result(value, "the result"))
-    except Misuse as error:
-        return error
-
-
-@contextmanager
-def _ending(run: Run) -> Iterator[None]:
-    """End the run as a worker does, and raise its error, unless it only sleeps or waits for a subtask."""
-    try:
-        yield
-    except BaseException as raised:
-        error = run.close(raised)
-    else:
-        error = run.close(None)
-    if isinstance(error, BaseExceptionGroup) and error.split(Parked)[1] is None:
-        return
-    if error is not None and not isinstance(error, Parked):
-        raise error
+    def _part(self, job: Job[Any], task: ClaimedTask, items: list[tuple[str | None, str]]) -> "ItemRun":
+        """Some items of a subtask, whose params and items have been checked. Their first error is final."""
+        part = ItemRun(job, [None], params=json.loads(task.params), remote=task.remote, cache=self.cache)
+        part._items, part._task, part._policy = items, task, replace(part._policy, retries=0)
+        part._tasks, part._stand_in = self._tasks, self._stand_in
+        return part
 
 
 def call_handler(job: Job[Any], item: Any = None, **options: Any) -> ItemRun:

@@ -10,7 +10,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from fanout_core.api import Context
-from fanout_core.model import money
 from fanout_core.runtime.broker.event_loop import start_loop
 from fanout_core.runtime.broker.session import Session
 from fanout_core.runtime.claim import Claim
@@ -73,7 +72,6 @@ class LocalSession(Session):
         self.host = Host(0, 0, SharedState(), Tally())
         self.loop = _shared_loop()
         self.steps = item._steps
-        self._reported: dict[int, money.Amounts] = {}
         self.limits = _Limits(item)
 
     def log(self, claim: Claim, text: str, fields: dict[str, Any], level: str = "info") -> None:
@@ -82,10 +80,7 @@ class LocalSession(Session):
             warnings.warn(text, stacklevel=6)
 
     def report_spending(self, claim: Claim) -> None:
-        before = self._reported.get(claim.token, {})
-        self._reported[claim.token] = claim.spent or {}
-        more = {name: amount - before.get(name, 0) for name, amount in (claim.spent or {}).items()}
-        self._item.spent = money.add(self._item.spent, more)
+        """The ItemRun reads it from the claim."""
 
     def may_read(self, task_id: int, upload_id: str) -> bool:
         return True

@@ -1,30 +1,37 @@
-"""Subtasks in a test with no database. Each runs at once, an item after the other, and nothing is retried."""
+"""Subtasks in a test with no database. Each runs at once, an item after the other, and nothing is retried.
+
+A worker's own actors list, run and finish it. This only does with their outcomes what the database would.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import reduce
 from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from fanout_core.api import Job, Task
 from fanout_core.api.options import unknown_job
 from fanout_core.api.parts import guarded
-from fanout_core.api.subtasks import AppTasks
-from fanout_core.model import money, typed
-from fanout_core.model.encoding import describe
-from fanout_core.model.errors import InvalidInput, Misuse, NotFound
-from fanout_core.model.states import ItemState, TaskState, parse_state
-from fanout_core.model.values import Item, ItemRecord, TaskStatus
-from fanout_core.runtime.actors import manager
+from fanout_core.api.subtasks import AppTasks, new_subtask
+from fanout_core.model import money
+from fanout_core.model.errors import InvalidInput, Misuse, NotFound, UnknownJob
+from fanout_core.model.states import ItemState, Outcome, TaskState, parse_state
+from fanout_core.model.values import ItemRecord, TaskStatus
+from fanout_core.runtime.actors import finisher, manager
+from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.run import Run
-from fanout_core.store.batches import spooled
+from fanout_core.runtime.run.tracebacks import without_traceback
+from fanout_core.store.batches import encoded
+from fanout_core.store.claims import MANAGER, ON_FINISH, ClaimedTask
 
 if TYPE_CHECKING:
     from fanout_core.testing.handler import ItemRun
 
 _ids = count(2)
+_Items = list[tuple[str | None, str]]  # Keys, and data as JSON.
 
 
 class LocalTask:
@@ -63,7 +70,7 @@ class LocalTasks:
         self._parent = parent
 
     def get(self, number: int) -> Task:
-        return cast(Task, next(task for task in self._parent.subtasks if task.id == str(number)))
+        return cast(Task, self._parent._tasks[number])
 
     def predates_retry(self, run: Run, subtask: int) -> bool:
         return False
@@ -75,78 +82,107 @@ class LocalTasks:
     def submit(
         self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object, earlier: int | None
     ) -> int:
-        jobs = cast(AppTasks, self._parent.job.definition.tasks).jobs
-        if not isinstance(job, Job) and job not in jobs:
-            raise Misuse(f"ctx.map: {unknown_job(str(job), jobs)}")
-        job = job if isinstance(job, Job) else jobs[str(job)]
-        catalog = job.definition.catalog
+        parent = self._parent
+        jobs = cast(AppTasks, parent.job.definition.tasks).jobs
         try:
-            text = typed.encode_params(params, catalog.params_models[job.name], catalog.jobs[job.name].params_schema)
-            lister = Run(job.definition, job.definition.policy, run.session, run.claim, run.task._replace(params=text))
-            given = manager.listing(lister) if items is None else items
-            given = list(given) if isinstance(given, Iterator) else given
-            with spooled(given):
-                pass
-        except InvalidInput as error:
+            if not isinstance(job, Job) and job not in jobs:
+                raise UnknownJob(unknown_job(str(job), jobs))
+            job = job if isinstance(job, Job) else jobs[str(job)]
+            catalog = job.definition.catalog
+            new = new_subtask(run, catalog.jobs[job.name], catalog, items, params, declared=True)
+            given = None if items is None else list(encoded(items))
+        except (InvalidInput, UnknownJob) as error:
             raise Misuse(f"ctx.map: {error}") from None
-        keyed = [each if isinstance(each, Item) else Item(data=each) for each in given]
-        keyed = [Item(str(place) if each.key is None else each.key, each.data) for place, each in enumerate(keyed)]
-        task = self._run_all(job, keyed, json.loads(text), run.claim.key)
-        self._parent.subtasks.append(task)
-        run.session.steps.save(run.claim, step, json.dumps(task.id), None)
-        return int(task.id)
+        task = run.task._replace(id=next(_ids), params=new.params, depth=run.task.depth + 1)
+        parent.subtasks.append(_Subtask(parent, job, task).run(given, run.claim))
+        run.session.steps.save(run.claim, step, json.dumps(str(task.id)), None)
+        return task.id
 
-    def _run_all(self, job: Job[Any], items: list[Item], params: dict[str, Any], parent_item: str | None) -> LocalTask:
-        number, size, began = str(next(_ids)), job.definition.batch or 1, datetime.now(UTC)
-        records: list[ItemRecord] = []
-        spent: money.Amounts = {}
 
-        def call(run: "ItemRun") -> Any:
-            nonlocal spent
-            try:
-                return run.call()
-            except Exception as error:
-                return error
-            finally:
-                spent, self._parent.spent = money.add(spent, run.spent), money.add(self._parent.spent, run.spent)
+class _Subtask:
+    def __init__(self, parent: "ItemRun", job: Job[Any], task: ClaimedTask) -> None:
+        self._parent = parent
+        self._job = job
+        self._task = task
+        self._items: _Items = []
+        self._parts: dict[tuple[int, ...], ItemRun] = {}  # By the positions of the messages that ran together.
+        self._ended: dict[int, tuple[Any, str | None]] = {}  # The result and the error of each position.
 
-        def settle(some: list[Item]) -> None:
-            run = self._child(job, some if job.definition.batch else some[0], params)
-            result = call(run)
-            if isinstance(result, Exception) and len(some) > 1 and not isinstance(result, Misuse):
-                half = (len(some) + 1) // 2
-                settle(some[:half])
-                return settle(some[half:])
-            results = result if job.definition.batch and isinstance(result, list) else [result] * len(some)
-            for (key, data), each, share in zip(run._items, results, money.shares(run.spent, len(some)), strict=True):
-                error = describe(each) if isinstance(each, BaseException) else None
-                state = ItemState.FAILED if error else ItemState.SUCCEEDED
-                records.append(
-                    ItemRecord(
-                        key, json.loads(data), state, None if error else each, error, 1, len(records), number, share
-                    )
-                )
+    @property
+    def spent(self) -> money.Amounts:
+        return reduce(money.add, (part.spent for part in self._parts.values()), {})
 
-        for start in range(0, len(items), size):
-            settle(items[start : start + size])
+    def run(self, given: _Items | None, made_by: Claim) -> LocalTask:
+        job, began = self._job, datetime.now(UTC)
+        if given is None:
+            self._settle([MANAGER])
+        else:
+            self._items = given
+        self._settle(list(range(len(self._items))), job.definition.batch or 1)
+        records, error = self._records(), self._ended.get(MANAGER, (None, None))[1]
         counts = Counter(record.state for record in records)
         status = TaskStatus(
-            number, job.name, job.queue, None, 0, params, TaskState.COMPLETED, len(records),
-            counts[ItemState.SUCCEEDED], counts[ItemState.FAILED], 0, None, None, None, False, began, began,
-            datetime.now(UTC), spent=spent, projected=spent, parent="1", parent_item=parent_item,
+            str(self._task.id), job.name, job.queue, None, 0, json.loads(self._task.params),
+            TaskState.FAILED if error else TaskState.COMPLETED, len(records), counts[ItemState.SUCCEEDED],
+            counts[ItemState.FAILED], 0, error, None, None, False, began, began, datetime.now(UTC),
+            spent=self.spent, projected=self.spent, parent=str(made_by.task_id), parent_item=made_by.key,
         )  # fmt: skip
-        if finisher := job.definition.finisher:
-            finish = self._child(job, [None], params)
-            finish._finish = lambda ctx: finisher(LocalTask(status, records), ctx)
-            result = call(finish)
-            ending: dict[str, Any] = (
-                {"finish_error": describe(result)} if isinstance(result, Exception) else {"result": result}
-            )
-            status = replace(status, spent=spent, projected=spent, **ending)
-        return LocalTask(status, records)
+        tasks = self._parent._tasks
+        tasks[self._task.id] = LocalTask(status, records)
+        if job.definition.finisher:
+            self._settle([ON_FINISH])
+            result, error = self._ended[ON_FINISH]
+            status = replace(status, result=result, finish_error=error, spent=self.spent, projected=self.spent)
+            tasks[self._task.id] = LocalTask(status, records)
+        return tasks[self._task.id]
 
-    def _child(self, job: Job[Any], item: object, params: dict[str, Any]) -> "ItemRun":
-        parent = self._parent
-        child = type(parent)(job, item, params=params, remote=parent._remote, cache=parent.cache)
-        child._depth, child._stand_in = parent._depth + 1, parent._stand_in
-        return child
+    def _settle(self, positions: list[int], size: int = 1, deferrals: int = 0) -> None:
+        """Run the messages at these positions, `size` at a time, until each has an outcome."""
+        for start in range(0, len(positions), size):
+            some = positions[start : start + size]
+            claims = self._execute(some, deferrals)
+            again: dict[Outcome, list[int]] = {Outcome.SPLIT: [], Outcome.DEFERRED: []}
+            for position, claim in zip(some, claims, strict=True):
+                ended = claim if claim.settlement else claims[0]  # The end of a whole call is on its first claim.
+                assert ended.settlement is not None
+                outcome, payload = ended.settlement.outcome, ended.settlement.payload
+                if outcome is Outcome.SUCCEEDED:
+                    self._ended[position] = json.loads(payload or "null"), None
+                elif not isinstance(ended.error, Exception) or outcome not in (Outcome.FAILED, *again):
+                    # Nobody could resume a paused task, and an interrupt is meant for the test.
+                    raise cast(BaseException, ended.error)
+                elif outcome is Outcome.FAILED:
+                    self._ended[position] = None, without_traceback(payload or "")
+                else:
+                    again[outcome].append(position)
+            self._settle(again[Outcome.SPLIT], (len(some) + 1) // 2, deferrals)
+            self._settle(again[Outcome.DEFERRED], size, deferrals + 1)
+
+    def _execute(self, positions: list[int], deferrals: int) -> list[Claim]:
+        first, together = positions[0], tuple(positions)
+        if together not in self._parts:
+            items = [self._items[position] if position >= 0 else (None, "null") for position in positions]
+            self._parts[together] = self._parent._part(self._job, self._task, items)
+        part = self._parts[together]
+        body = self._list if first == MANAGER else finisher.finish if first == ON_FINISH else part._actor.process
+        return part._execute(body, first, deferrals).claim.batch
+
+    def _list(self, run: Run) -> None:
+        with manager.as_misuse():
+            self._items = list(encoded(manager.listing(run)))
+
+    def _records(self) -> list[ItemRecord]:
+        spent: dict[int, money.Amounts] = {}
+        for positions, part in self._parts.items():
+            for position, share in zip(positions, part._shares(), strict=True):
+                spent[position] = money.add(spent.get(position, {}), share)
+        records = []
+        for position, (key, data) in enumerate(self._items):
+            result, error = self._ended[position]
+            state = ItemState.SUCCEEDED if error is None else ItemState.FAILED
+            records.append(
+                ItemRecord(
+                    str(key), json.loads(data), state, result, error, 1, position, str(self._task.id), spent[position]
+                )
+            )
+        return records

@@ -1,7 +1,7 @@
 """The manager: list the items and freeze them, fix the total, dispatch the children, and exit."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from fanout_core.model.encoding import MAX_ITEMS
@@ -29,11 +29,8 @@ def manage(run: Run) -> None:
 
 def list_again(run: Run) -> None:
     """Add what is new in the job's listing, all at once. The message then goes on as the task's manager."""
-    try:
-        with spooled(listing(run), numbered=False) as listed:
-            reply = _write(run, editing.add, listed)
-    except InvalidInput as error:
-        raise Misuse(str(error)) from None
+    with as_misuse(), spooled(listing(run), numbered=False) as listed:
+        reply = _write(run, editing.add, listed)
     if reply.refusal == "full":
         raise Misuse(f"a task can have at most {MAX_ITEMS:,} items")
     if reply.refusal == "changed":
@@ -47,13 +44,19 @@ def _freeze(run: Run) -> int:
     leftovers = run.task.listed > 0
     while leftovers:
         leftovers = _write(run, managing.restart_listing)
+    with as_misuse(), closing(batches(listing(run))) as listed:
+        for batch in listed:
+            _write(run, managing.store_listed, batch)
+    return batch.end
+
+
+@contextmanager
+def as_misuse() -> Iterator[None]:
+    """A bad item in a listing is the fault of the job's code, so no retry would help."""
     try:
-        with closing(batches(listing(run))) as listed:
-            for batch in listed:
-                _write(run, managing.store_listed, batch)
+        yield
     except InvalidInput as error:
         raise Misuse(str(error)) from None
-    return batch.end
 
 
 def listing(run: Run) -> Iterable[Any]:

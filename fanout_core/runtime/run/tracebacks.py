@@ -24,3 +24,7 @@ def with_traceback(text: str, error: BaseException) -> str:
         # The first cause and the last frames tell the most.
         whole = whole[: _LIMIT // 4] + _GAP.encode() + whole[len(_GAP) - _LIMIT * 3 // 4 :]
     return text + _SEPARATOR + whole.decode(errors="ignore")
+
+
+def without_traceback(payload: str) -> str:
+    return payload.partition(_SEPARATOR)[0]
