@@ -26,6 +26,7 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.tracebacks import without_traceback
 from fanout_core.store.batches import encoded
 from fanout_core.store.claims import MANAGER, ON_FINISH, ClaimedTask
+from fanout_core.tables import frames
 
 if TYPE_CHECKING:
     from fanout_core.testing.handler import ItemRun
@@ -55,6 +56,12 @@ class LocalTask:
             return guarded(self._records, self.wait)
         wanted = None if state is None else parse_state(ItemState, state)
         return (record for record in self._records if wanted in (None, record.state))
+
+    def to_pandas(self) -> Any:
+        return frames.to_pandas(self.items(), {})
+
+    def to_polars(self) -> Any:
+        return frames.to_polars(self.items(), {})
 
     def item(self, key: str) -> ItemRecord:
         for record in self._records:

@@ -14,6 +14,7 @@ import pyarrow
 import pytest
 
 from fanout_core import InvalidInput, Item, files
+from fanout_core.testing import call_handler
 
 ROWS = {
     "id": ["b", "a", "c"],
@@ -153,6 +154,17 @@ def test_gaps_inside_values_and_a_frame_from_a_listing(app):
 
 def test_an_app_submits_a_frame_by_the_name_of_its_job(app, echo):
     assert [record.key for record in app.submit("echo", in_pandas(), key_column="id").items()] == ROWS["id"]
+
+
+def test_a_subtask_takes_and_gives_a_frame_also_with_no_database(app):
+    double = app.job("double")(lambda item, ctx: {"twice": 2 * item.data["n"]})
+
+    @app.job("whole")
+    def whole(item, ctx):
+        back = ctx.map("parts", double, pandas.DataFrame({"n": [1, 2]}, index=["a", "b"])).to_pandas()
+        return back.set_index("key")["twice"].to_dict()
+
+    assert whole.run([0], progress=False).item("0").result == call_handler(whole, 0).result == {"a": 2, "b": 4}
 
 
 def test_bad_tables_name_the_cause_and_submit_nothing(app, run):
