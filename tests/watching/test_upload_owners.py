@@ -4,9 +4,6 @@ import pytest
 
 from fanout_core import Item
 from fanout_core.supervisor.inline import inline_worker
-from fanout_workers.jobs import read_document
-from fanout_workers.params import DocumentParams
-from fanout_workers.settings import read_settings
 from tests.support.uploads import declare_reader, upload
 
 REFUSAL = "is in an upload that no task of this task's group has"
@@ -25,8 +22,7 @@ def outcomes(task):
 
 
 def test_another_groups_file_is_refused_however_it_is_named(app, job, api, tmp_path):
-    app.limit("parser")
-    app.job("bundled", params=DocumentParams)(lambda item, ctx: read_document(item.data, ctx, read_settings()).text)
+    app.job("bundled")(lambda item, ctx: ctx.read_document(item).text)
     app.job("parent")(lambda item, ctx: [each.result for each in ctx.map("read", job, [item.data]).items()])
     sent, unused = upload(api, {"a.txt": b"private"}), upload(api, {"a.txt": b"unused"})
     path = f"{tmp_path}/uploads/{sent}/0.txt"
