@@ -57,7 +57,7 @@ class LocalSteps(StepClient):
             self._item.steps[plain], self._shown[plain] = json.loads(value), json.loads(value)
         if cache:
             self._for_cache.add(name)
-        if call[0]:
+        if call[0] and "provider" in json.loads(call[0]):
             self._calls[name] = calls.to_call("1", claim.key, json.loads(call[0]), json.loads(call[1] or "null"), value)
         return known(value)
 

@@ -1,7 +1,7 @@
 -- A step with a key is stored under its name, chr(31) and the key's digest of 64 characters.
 
 -- Store a set of steps. Each is meant for the cache, for p_cache seconds, if that is not null: see fanout.share_steps.
--- A provider's call also has its record and its request: see calls.sql.
+-- A provider's call also has its record and its request: see calls.sql. For a step around calls, p_calls has only `refreshed_by`.
 -- The first value for a name stays. Returns a row for each claim that stands, which says whether
 -- its steps were stored. They were not if its message is locked: waiting for it could deadlock with a settle.
 CREATE OR REPLACE FUNCTION fanout.save_steps(p_ids uuid[], p_tokens bigint[], p_names text[], p_values text[], p_cache float8[],
@@ -18,7 +18,7 @@ BEGIN
     ), saved AS (
         INSERT INTO fanout.step (task_id, position, name, value, cached_at, cache, call, request, refreshed_by)
         SELECT task_id, position, name, value::json, CASE WHEN cache IS NOT NULL THEN clock_timestamp() END, cache,
-            call - 'refreshed_by', request::json, CASE WHEN call IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(call -> 'refreshed_by')) END
+            nullif(call - 'refreshed_by', '{}'), request::json, CASE WHEN call IS NOT NULL THEN ARRAY(SELECT jsonb_array_elements_text(call -> 'refreshed_by')) END
         FROM locked
         ON CONFLICT DO NOTHING
     )
@@ -37,7 +37,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     WITH meant AS MATERIALIZED (
         SELECT t.job, left(s.name, -65) AS step, coalesce(t.group_name, '') AS group_name, right(s.name, 64) AS digest, s.value,
-            s.cached_at, s.cached_at + fanout.seconds(s.cache) AS expires_at, s.task_id, r.shared
+            s.cached_at, s.cached_at + fanout.seconds(s.cache) AS expires_at, s.task_id, s.refreshed_by, r.shared
         FROM unnest(p_ids, p_tokens, p_shared) r(id, token, shared),
             LATERAL (SELECT task_id, position FROM fanout.queue WHERE message_id = r.id AND token = r.token LIMIT 1) m,
             LATERAL (SELECT job, group_name FROM fanout.task WHERE id = m.task_id LIMIT 1) t,
@@ -51,11 +51,12 @@ BEGIN
             WHERE NOT m.shared))
     )
     -- In order, since two processes may write the same keys.
-    INSERT INTO fanout.cache AS c (job, step, group_name, digest, value, stored_at, expires_at, task_id)
-    SELECT DISTINCT ON (1, 2, 3, 4) job, step, group_name, digest, value, cached_at, expires_at, task_id
+    INSERT INTO fanout.cache AS c (job, step, group_name, digest, value, stored_at, expires_at, task_id, refreshed_by)
+    SELECT DISTINCT ON (1, 2, 3, 4) job, step, group_name, digest, value, cached_at, expires_at, task_id, refreshed_by
     FROM meant WHERE shared ORDER BY 1, 2, 3, 4, cached_at DESC
     ON CONFLICT (job, step, group_name, digest) DO UPDATE SET
-        value = excluded.value, stored_at = excluded.stored_at, expires_at = excluded.expires_at, task_id = excluded.task_id
+        value = excluded.value, stored_at = excluded.stored_at, expires_at = excluded.expires_at, task_id = excluded.task_id,
+        refreshed_by = excluded.refreshed_by
     WHERE c.stored_at < excluded.stored_at;
 END $$;
 
@@ -73,7 +74,7 @@ BEGIN
         SELECT c.value::text FROM fanout.cache c
         WHERE (c.job, c.step, c.group_name, c.digest) = (t.job, left(w.name, -65), coalesce(t.group_name, ''), right(w.name, 64))
             AND w.cache IS NOT NULL AND c.expires_at > moment AND c.stored_at > moment - fanout.seconds(w.cache)
-            AND (SELECT left(w.name, -65) = ANY (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE)),
+            AND (SELECT (c.refreshed_by || c.step) && (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE)),
         own.value IS NULL,
         CASE WHEN w.others THEN (
             SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 THEN text END), '{}') FROM (

@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 from typer.testing import CliRunner
 
-from fanout_core import NotFound
+from fanout_core import NotFound, PermanentError
 from fanout_core.api import calls
 from fanout_core.cli import cli, display, options
 from fanout_core.model import messages, money
@@ -175,3 +175,20 @@ def test_each_protocols_bodies_are_read_as_messages(path, stream):
 )
 def test_other_bodies_have_no_messages(body):
     assert messages.asked(body) == messages.answered(body) == []
+
+
+def test_refreshing_a_provider_reaches_the_steps_that_called_it_and_no_others(app, ask):
+    parsed = []
+
+    @app.job("work", retries=0)
+    def work(item, ctx):
+        ctx.step("parse", lambda: parsed.append(1), key=1, cache=60)
+        if (number := ctx.step("ask", lambda: ask("it"), key=1, cache=60)) == 1:
+            raise PermanentError("not this one")
+        return number
+
+    task = work.run([1], progress=False)
+    task.retry_failed(refresh=["llm"])
+    assert task.run(progress=False).item("0").result == 2
+    reruns = [task.rerun(refresh=names).run(progress=False).item("0").result for names in ([], ["llm"])]
+    assert (reruns, parsed) == ([2, 3], [1])

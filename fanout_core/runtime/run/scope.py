@@ -34,6 +34,7 @@ class Call:
     own_permit: Permit | None = None  # A block's, until the code leaves the block.
     has_steps = False  # A step has begun inside it.
     name = stored_as = ""  # A step's.
+    providers: frozenset[str] = frozenset()  # Those that were called inside a step.
     storing = False  # A step that has its value.
     given_up = False  # A step whose caller was cancelled, and that goes on alone.
 

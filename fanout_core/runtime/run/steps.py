@@ -58,6 +58,10 @@ class Step:
         self._call: Call = run.scope.begin("step")
         self._call.name, self._call.stored_as = name, self._stored_as
         self._alone: asyncio.Task[Any] | Future[Any] | None = None  # What finishes it, if its caller has left.
+        if not self._of_handler and name in run.job.catalog.limits:  # A provider's call.
+            with run.scope.timeout.lock:
+                for outer in run.scope.enclosing():
+                    outer.providers |= {name}
         if key is None:
             self._be_the_only_use()
         self._span = tracer.span(f"step {name}") if (tracer := run.session.tracer) else NO_SPAN
@@ -190,7 +194,9 @@ class Step:
         run, text = self._run, encode_result(value, f"the step {self._name!r}")
         cache = self._cache if self._cache and self._fits(text) else None
         run.caches |= cache is not None
-        return run.session.steps.save(run.claim, self._stored_as, text, cache)
+        # Asking a provider afresh must reach the steps that hold what it answered.
+        called = json.dumps({"refreshed_by": [self._name, *self._call.providers]}) if self._call.providers else None
+        return run.session.steps.save(run.claim, self._stored_as, text, cache, call=(called, None))
 
     def _end_stored(self, _stored: object) -> None:
         with self._run.scope.timeout.lock:
