@@ -7,21 +7,14 @@ from openai import OpenAI
 
 from fanout_core import Fanout, Item
 
-app, client, MODEL = Fanout(), OpenAI(max_retries=0), "gpt-6-luna"
-app.limit("llm", rate="5000/minute", pause_on=(401,))
+app = Fanout()
+client = OpenAI(http_client=app.provider("llm", rate="5000/minute", cache=30 * 86400).client())
 
 
 @app.job("papers")
 def papers(item, ctx):
-    def ask():
-        with ctx.limit("llm"):
-            reply = client.chat.completions.create(model=MODEL, messages=messages)
-        # Put today's prices for a million tokens here.
-        ctx.spend(usd=(reply.usage.prompt_tokens * 0.15 + reply.usage.completion_tokens * 0.60) / 1e6)
-        return reply.choices[0].message.content
-
     messages = [{"role": "system", "content": ctx.params["prompt"]}, {"role": "user", "content": item.data}]
-    return ctx.step("ask", ask, key=[MODEL, messages], cache=30 * 86400)
+    return client.chat.completions.create(model="gpt-6-luna", messages=messages).choices[0].message.content
 
 
 documents = [Item(path.name, path.read_text()) for path in sorted(Path(sys.argv[1]).glob("*.txt"))]
@@ -31,6 +24,6 @@ task.resume(budget={"usd": 50})
 task.run()
 task = task.rerun({"prompt": "Give the sample size, in digits."}, sample=None).run()  # Change the prompt.
 task.add(documents)  # Only the last 20 are new.
-task.redo([document.key for document in documents[:3]], refresh=["ask"])
+task.redo([document.key for document in documents[:3]], refresh=["llm"])
 for record in task.run().items():
     print(record.key, record.result or record.error)

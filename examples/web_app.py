@@ -38,17 +38,15 @@ summaries = sa.Table(
     sa.Column("error", sa.Text),
 )
 
-llm = AsyncOpenAI(max_retries=0)  # Fanout does the retrying.
 app = Fanout()
 app.queue("summaries", concurrency=200, per_process=100)
-app.limit("llm", rate="500/minute")
+llm = AsyncOpenAI(http_client=app.provider("llm", rate="500/minute").async_client())
 
 
 @app.job("summarise", queue="summaries")
 async def summarise(item, ctx):
     messages = [{"role": "system", "content": "Summarise this in a sentence."}, {"role": "user", "content": item.data}]
-    async with ctx.limit("llm"):
-        reply = await llm.chat.completions.create(model=os.environ.get("MODEL", "gpt-6-luna"), messages=messages)
+    reply = await llm.chat.completions.create(model=os.environ.get("MODEL", "gpt-6-luna"), messages=messages)
     return reply.choices[0].message.content
 
 

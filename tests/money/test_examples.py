@@ -4,7 +4,6 @@ import json
 import runpy
 import sys
 from collections import Counter
-from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
@@ -29,14 +28,15 @@ def test_a_day_pays_only_for_new_calls(url, tmp_path, monkeypatch, capsys):
             calls = Counter(request.body["messages"][0]["content"] for request in llm.requests)
             assert list(calls.values()) == [30, 30 + 20 + 3]
             status = day["task"].status()
-            assert (status.succeeded, round(status.spent["usd"], 9)) == (50, 53 * Decimal("0.00072"))
+            [price] = {call.usd for call in day["task"].calls()}
+            assert (status.succeeded, status.spent["usd"]) == (50, 53 * price) and price > 0
             day["task"].rerun().run()
             assert len(llm.requests) == calls.total()
         finally:
             day["app"].close()
             day["client"].close()
     printed = capsys.readouterr().out.splitlines()
-    assert printed == ["All would cost $0.02", *(f"{number:02}.txt {{}}" for number in range(50))]
+    assert printed == [f"All would cost ${30 * price:.2f}", *(f"{number:02}.txt {{}}" for number in range(50))]
 
 
 class Question(BaseModel):

@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -107,6 +107,8 @@ class MockLLM:
             reply = self._invalid(request) or self._over_rate(request.time)
             reply = reply or (self.script.popleft() if self.script else self.rule(body) or extract(body))
             request.status = reply.status
+            if isinstance(reply.body, dict) and "model" in reply.body:
+                reply = replace(reply, body=reply.body | {"model": self.model})
         if reply.status == 200:
             self.closing.wait(self.seconds)
         with self._lock:
