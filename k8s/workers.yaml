@@ -58,8 +58,8 @@ spec:
         runAsUser: 10001
         seccompProfile:
           type: RuntimeDefault
-      # Not a hook: one before the install finds no bundled database, and one after it never runs under --wait.
       initContainers:
+        # Not a hook: one before the install finds no bundled database, and one after it never runs under --wait.
         - name: migrate
           args: [migrate, --wait, "600"]
           image: "fanout:0.3.0"

@@ -35,6 +35,12 @@ volumeMounts: []
 podLabels: {}
 podAnnotations: {}
 serviceAccountName: ""  # One that exists. Its token is not mounted.
+# Containers, such as a proxy to the database, that start before Fanout's and stop after them. They get
+# `securityContext` below for what they do not set. A startupProbe makes Fanout wait for one. Needs Kubernetes 1.29.
+sidecars: []
+
+# More manifests, each a map or a string, and rendered as a template.
+extraObjects: []
 
 # The default pool, <release>-workers. Other pools inherit all of this but `enabled`.
 workers:
@@ -123,6 +129,11 @@ api:
       nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
       nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
       nginx.ingress.kubernetes.io/proxy-body-size: "0"  # The API has its own limit, and says what it is.
+  # A route of the Gateway API, 1.2 or newer.
+  httpRoute:
+    enabled: false
+    parentRefs: []  # [{name: public, namespace: gateways}]
+    hostnames: []
 
 sweeper:
   enabled: true

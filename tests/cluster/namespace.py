@@ -44,6 +44,10 @@ class Namespace:
     def pods(self, component):
         return self.get("pods", f"--selector=app.kubernetes.io/component={component}")["items"]
 
+    def secrets(self):
+        found = self.get("secrets", "--selector=app.kubernetes.io/name=fanout")["items"]
+        return {each["metadata"]["name"]: each["data"] for each in found}
+
     def replicas(self):
         return self.get(WORKERS)["spec"]["replicas"]
 

@@ -3,29 +3,25 @@
 import json
 import os
 import secrets
+from pathlib import Path
 
 import pytest
 
-from tests.cluster.namespace import PATIENCE, RELEASE, WORKERS, completed, until
+from tests.cluster.namespace import CHART, PATIENCE, RELEASE, WORKERS, completed, until
 from tests.support.fleet import ROOT
 
 pytestmark = pytest.mark.timeout(900)
 OFF = {"enabled": False}
 
 
-def secret_values(cluster):
-    found = cluster.get("secrets", "--selector=app.kubernetes.io/name=fanout")["items"]
-    return {each["metadata"]["name"]: each["data"] for each in found}
-
-
-def external_database(cluster, image):
+def external_database(cluster, image, host="outside-postgres"):
     """Start a server outside the release, with an account that is no superuser. Returns the values that name it."""
     cluster.deploy(image, {"workers": OFF, "api": OFF, "sweeper": OFF}, release="outside")
     cluster.database_pod, password = "outside-postgres-0", secrets.token_hex()
     cluster.execute(f"CREATE ROLE tenant LOGIN PASSWORD '{password}'")
     cluster.execute("CREATE DATABASE tenant OWNER tenant")
     cluster.database = "tenant"
-    url = f"postgres://tenant:{password}@outside-postgres/tenant"
+    url = f"postgres://tenant:{password}@{host}/tenant"
     cluster.kubectl("create", "secret", "generic", "mine", f"--from-literal=url={url}")
     return {"database": {"existingSecret": "mine"}}
 
@@ -40,15 +36,16 @@ def test_an_upgrade_keeps_the_secrets_the_data_and_the_scale(cluster, image, hel
     cluster.deploy(image, values, program=helm)
     cluster.helm("test", RELEASE, "--logs", program=helm)
     assert cluster.task(1) == completed(100)
-    before = secret_values(cluster)
+    before = cluster.secrets()
     assert (f"{RELEASE}-postgres" in before) == (database == "bundled")
+    assert not cluster.get("roles,rolebindings,jobs", "--selector=app.kubernetes.io/component=secrets")["items"]
     cluster.scale(2)
 
     # Each change replaces pods: the first Fanout's, and the second the bundled database's.
     values |= {"caps": {"synthetic": 7}, "postgres": {"parameters": {"work_mem": "8MB"}}}
     cluster.deploy(image, values, verb="upgrade", program=helm)
     assert cluster.replicas() == 2
-    assert secret_values(cluster) == before
+    assert cluster.secrets() == before
     cluster.rolled_out(WORKERS, f"deployment/{RELEASE}-api")
     cluster.helm("test", RELEASE, program=helm)
     assert cluster.task(1) == cluster.task(2) == completed(100)
@@ -60,6 +57,62 @@ def test_an_upgrade_keeps_the_secrets_the_data_and_the_scale(cluster, image, hel
         force = ["--force-conflicts"] if helm == "helm" else []
         cluster.deploy(image, values | {"workers": {"replicas": 0}}, *force, verb="upgrade", program=helm)
         assert cluster.replicas() == 0
+
+
+def test_what_helm_template_renders_can_be_applied_again_and_again(cluster, image):
+    """As Argo CD does, with no look at the cluster. The second time, the values ask for one more token."""
+    repository, _, tag = image.rpartition(":")
+    render = ["template", RELEASE, CHART, "--skip-tests", f"--set=image.repository={repository},image.tag={tag}"]
+
+    def sync(*options):
+        cluster.kubectl("apply", "--filename=-", given=cluster.helm(*render, *options))
+        cluster.rolled_out(WORKERS, f"deployment/{RELEASE}-api")
+        cluster.kubectl("delete", f"job/{RELEASE}-secrets")
+        return cluster.secrets()
+
+    first, second = sync(), sync("--set=api.readTokenKey=read")
+    read = second[f"{RELEASE}-api"].pop("read")
+    assert first == second
+    assert len({read, first[f"{RELEASE}-api"]["token"], first[f"{RELEASE}-postgres"]["password"]}) == 3
+    assert cluster.task(cluster.submit("synthetic", "--watch", count=5)) == completed(5)
+
+
+def test_a_sidecar_is_the_only_way_to_the_database(cluster, image):
+    """The URL names the pod's own address. The proxy, which comes in `extraObjects`, is slow to start."""
+    values = external_database(cluster, image, host="127.0.0.1:6432")
+    script = {"proxy.py": Path(__file__).with_name("proxy.py").read_text()}
+    proxy = {
+        "name": "proxy",
+        "image": image,
+        "command": ["tini", "--", "python", "/proxy/proxy.py", "6432", "outside-postgres"],
+        "volumeMounts": [{"name": "proxy", "mountPath": "/proxy"}],
+        "startupProbe": {
+            "exec": {"command": ["bash", "-c", "</dev/tcp/127.0.0.1/6432"]},
+            "periodSeconds": 1,
+            "failureThreshold": 120,
+        },
+    }
+    named = {"name": "{{ .Release.Name }}-proxy"}
+    values |= {
+        "sidecars": [proxy],
+        "extraObjects": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": named, "data": script}],
+        "volumes": [{"name": "proxy", "configMap": {"name": f"{RELEASE}-proxy"}}],
+        "workers": {"processes": 1},
+    }
+    cluster.deploy(image, values)
+    cluster.helm("test", RELEASE, "--logs")
+    assert cluster.task(1) == completed(100)
+
+    cluster.kubectl("create", "job", "sweep", f"--from=cronjob/{RELEASE}-sweeper")
+    cluster.kubectl("wait", "job/sweep", "--for=condition=Complete", f"--timeout={PATIENCE}s")
+    assert not cluster.get("job/sweep")["status"].get("failed")
+    assert cluster.value("SELECT count(finished_at) FROM fanout.sweep") >= 1
+
+    # The proxy outlasts a worker that drains, so what was running is stored.
+    task = cluster.submit("synthetic", count=4, seconds=20)
+    until(lambda: cluster.value("SELECT count(*) FROM fanout.queue WHERE owner IS NOT NULL AND position >= 0") == 4)
+    cluster.scale(0)
+    assert cluster.task(task) == completed(4)
 
 
 def test_a_reinstall_finds_its_data_and_helm_test_can_fail(cluster, image):

@@ -58,6 +58,22 @@ def test_a_task_is_exact_through_scaling_a_restart_and_a_forced_delete(cluster, 
     assert cluster.value(PEAK) == CAP
 
 
+def test_by_default_a_stopping_pod_finishes_its_items_and_an_idle_one_does_not_linger(cluster, jobs_image):
+    cluster.deploy(jobs_image)
+    cluster.execute(RUN_LOG)
+    cluster.execute("UPDATE public.pace SET seconds = 60")  # Twice Kubernetes' own grace period.
+    task = cluster.submit("record", count=CAP)
+    until(lambda: cluster.value("SELECT count(*) FROM public.run") == CAP)
+    cluster.scale(0)
+    assert cluster.task(task) == completed(CAP)
+    assert cluster.rows("SELECT ended, count(*) FROM public.run GROUP BY 1") == [{"ended": True, "count": CAP}]
+
+    cluster.scale(1)
+    began = time.monotonic()
+    cluster.scale(0)  # It gives up in half of the grace period.
+    print(f"an idle pod was gone in {time.monotonic() - began:.1f} s")
+
+
 def test_no_pod_restarts_while_the_database_is_away(cluster, image):
     cluster.deploy(image, ONE_PROCESS)
     task = cluster.submit("synthetic", count=160, seconds=1)

@@ -1,4 +1,4 @@
-"""From the last release's image and chart to today's, under one running task."""
+"""From the last release's image and chart to today's under one running task, and back with a backup."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -26,12 +26,17 @@ VALUES = {
 }
 
 
-def test_an_upgrade_waits_for_long_items_and_pays_for_no_step_twice(cluster, image, released_image, tmp_path):
+@pytest.mark.parametrize("helm", ["helm", "helm3"])
+def test_an_upgrade_pays_for_no_step_twice_and_a_backup_leads_back(cluster, image, released_image, tmp_path, helm):
     cluster.kubectl("create", "configmap", "jobs", f"--from-file={Path(__file__).with_name('paid_jobs.py')}")
-    cluster.deploy(released_image, VALUES, chart=released.unpack(released.LAST, tmp_path) / "helm/fanout")
+    cluster.deploy(released_image, VALUES, program=helm, chart=released.unpack(released.LAST, tmp_path) / "helm/fanout")
+    secrets = cluster.secrets()
+    assert secrets.keys() == {f"{RELEASE}-api", f"{RELEASE}-postgres"}
     cluster.execute(TABLES)
     task = cluster.submit("paid", long=LONG, short=SHORT, stages=STEPS)
     until(lambda: cluster.value("SELECT count(*) FROM public.payment WHERE key LIKE 'long%'") == LONG)
+    inside = ["exec", cluster.database_pod, "--"]
+    cluster.kubectl(*inside, "pg_dump", "-U", "fanout", "-Fc", "-n", "fanout", "--file=/tmp/dump")
 
     def pods(of):
         every = cluster.pods("workers") + cluster.pods("api")
@@ -48,9 +53,11 @@ def test_an_upgrade_waits_for_long_items_and_pays_for_no_step_twice(cluster, ima
         )
 
     repository, _, tag = image.rpartition(":")
-    settings = [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}"]
+    settings = [f"--set=image.repository={repository}", f"--set-string=image.tag={tag}", "--wait"]
     with ThreadPoolExecutor() as pool:
-        upgrade = pool.submit(cluster.helm, "upgrade", RELEASE, CHART, "--reset-then-reuse-values", *settings, "--wait")
+        upgrade = pool.submit(
+            cluster.helm, "upgrade", RELEASE, CHART, "--reset-then-reuse-values", *settings, program=helm
+        )
         until(draining)
         until(lambda: cluster.value("SELECT count(*) FROM fanout.queue WHERE owner IS NOT NULL") == LONG)
         assert [pod["metadata"].get("deletionTimestamp") for pod in pods(released_image)] == [None] * (REPLICAS + 1)
@@ -77,3 +84,19 @@ def test_an_upgrade_waits_for_long_items_and_pays_for_no_step_twice(cluster, ima
     assert {item["key"]: item["result"] for item in results} == {row["key"]: row["ids"] for row in receipts}
     payers = cluster.rows("SELECT DISTINCT split_part(key, '-', 1) AS kind, version FROM public.payment")
     assert {tuple(row.values()) for row in payers} == {("long", OLD), ("short", OLD), ("short", VERSION)}
+    assert cluster.secrets() == secrets
+
+    # The way back, as docs/operations.md gives it.
+    everything = ["scale", "deployment", f"--selector=app.kubernetes.io/instance={RELEASE}"]
+    cluster.kubectl(*everything, "--replicas=0")
+    until(lambda: not pods(image))
+    cluster.execute("DROP SCHEMA IF EXISTS fanout CASCADE")
+    cluster.kubectl(*inside, "pg_restore", "-U", "fanout", "-d", "fanout", "--single-transaction", "/tmp/dump")
+    assert cluster.task(task)["state"] == "processing"
+    cluster.execute("TRUNCATE public.payment")
+    cluster.helm("rollback", RELEASE, "--wait", *(["--force-conflicts"] if helm == "helm" else []), program=helm)
+    until(lambda: cluster.task(task)["state"] != "processing")
+    assert cluster.task(task) == completed(LONG + SHORT)
+    assert cluster.rows("SELECT DISTINCT version FROM public.payment") == [{"version": OLD}]
+    assert cluster.secrets() == secrets
+    assert len(cluster.fanout("results", task).splitlines()) == LONG + SHORT

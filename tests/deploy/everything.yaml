@@ -14,6 +14,16 @@ volumeMounts: [{name: certificates, mountPath: /certificates}]
 podLabels: {team: data}
 podAnnotations: {owner: data}
 serviceAccountName: jobs
+sidecars:
+  - {name: proxy, image: team/proxy:2, volumeMounts: [{name: tmp, mountPath: /tmp}]}
+extraObjects:
+  - {apiVersion: v1, kind: ServiceAccount, metadata: {name: jobs, namespace: "{{ .Release.Namespace }}"}}
+  - |
+    apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: shared
+      labels: {{- include "fanout.labels" (list .) | nindent 4 }}
 
 workers:
   replicas: 3
@@ -64,6 +74,7 @@ api:
   priorityClassName: high
   service: {type: LoadBalancer, port: 8080, annotations: {internal: "true"}}
   ingress: {enabled: true, className: nginx, host: fanout.example.com, tlsSecret: tls}
+  httpRoute: {enabled: true, parentRefs: [{name: public, namespace: gateways}], hostnames: [fanout.example.com]}
 sweeper:
   stuckAfter: 1000000
   keepDays: 30

@@ -13,7 +13,7 @@ from tests.support.fleet import ROOT
 EXTERNAL = {"database": {"existingSecret": "mine", "listenUrlKey": "direct"}}
 VALUES = {"defaults": {}, "everything": EVERYTHING, "external": EVERYTHING | EXTERNAL}
 # No schema for these is at hand, so tests of their own spell them out.
-CUSTOM_KINDS = {"ScaledObject", "TriggerAuthentication", "PodMonitor", "PrometheusRule"}
+CUSTOM_KINDS = {"ScaledObject", "TriggerAuthentication", "PodMonitor", "PrometheusRule", "HTTPRoute"}
 KUBERNETES = "1.34"
 
 each_values = pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
@@ -29,9 +29,14 @@ def test_it_lints(helm, values):
 @each_values
 def test_helm_3_and_4_render_the_same(values):
     old, new = (render(values, helm=helm) for helm in ("helm3", "helm"))
-    assert old.keys() == new.keys()
-    for name in new:
-        assert name.startswith("Secret/") or old[name] == new[name]
+    assert old == new
+
+
+@each_values
+def test_two_renders_are_the_same_and_hold_no_secret(values):
+    first, second = (output("helm", "template", "demo", CHART, "--values=-", given=json.dumps(values)) for _ in "12")
+    assert first == second
+    assert not any(name.startswith("Secret/") for name in objects(first))
 
 
 @each_values
@@ -46,7 +51,8 @@ def test_every_pod_is_restricted(values):
     specs = [template["spec"] for each in render(values).values() if (template := pod(each))]
     assert len(specs) >= 6
     for spec in specs:
-        assert spec["automountServiceAccountToken"] is False and spec["enableServiceLinks"] is False
+        makes_secrets = spec.get("serviceAccountName") == "demo-secrets"
+        assert spec["automountServiceAccountToken"] is makes_secrets and spec["enableServiceLinks"] is False
         assert spec["securityContext"]["runAsNonRoot"]
         assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
         for each in spec["containers"] + spec.get("initContainers", []):
@@ -55,6 +61,8 @@ def test_every_pod_is_restricted(values):
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"]},
             }
+            if makes_secrets:
+                continue
             mounts = {mount["name"]: mount["mountPath"] for mount in each["volumeMounts"]}
             assert mounts["tmp"] == "/tmp"
             assert mounts.keys() <= {"data", *(volume["name"] for volume in spec["volumes"])}
@@ -74,15 +82,79 @@ def test_the_defaults():
     rendered = render(None, "--skip-tests")
     assert rendered.keys() == {
         *(f"{kind}/demo-workers" for kind in ("Deployment", "PodDisruptionBudget")),
-        *(f"{kind}/demo-api" for kind in ("Deployment", "PodDisruptionBudget", "Service", "Secret")),
-        *(f"{kind}/demo-postgres" for kind in ("StatefulSet", "Service", "Secret")),
+        *(f"{kind}/demo-api" for kind in ("Deployment", "PodDisruptionBudget", "Service")),
+        *(f"{kind}/demo-postgres" for kind in ("StatefulSet", "Service")),
+        *(f"{kind}/demo-secrets" for kind in ("Job", "ServiceAccount", "Role", "RoleBinding")),
         "CronJob/demo-sweeper",
     }
     workers, sweeper = rendered["Deployment/demo-workers"], rendered["CronJob/demo-sweeper"]["spec"]
     assert "replicas" not in workers["spec"]
     assert environment(workers).keys().isdisjoint({"FANOUT_APP", "FANOUT_API_TOKEN"})
     assert (sweeper["schedule"], sweeper["concurrencyPolicy"]) == ("*/10 * * * *", "Forbid")
-    assert rendered["Secret/demo-postgres"]["data"] != render(release="other")["Secret/other-postgres"]["data"]
+    assert environment(workers)["FANOUT_GRACE"] == str(int(load_settings().grace))
+    assert pod(workers)["spec"]["terminationGracePeriodSeconds"] == load_settings().grace + 10
+
+
+@pytest.mark.parametrize(
+    ("values", "made"),
+    [
+        ({}, {"demo-api": ["token"], "demo-postgres": ["password"]}),
+        ({"api": {"readTokenKey": "read"}} | EXTERNAL, {"demo-api": ["token", "read"]}),
+        ({"api": {"existingSecret": "mine"}, "postgres": {"passwordKey": "pw"}}, {"demo-postgres": ["pw"]}),
+    ],
+)
+def test_a_hook_may_touch_only_the_secrets_that_it_makes(values, made):
+    rendered = render(values)
+    assert json.loads(container(rendered["Job/demo-secrets"])["command"][-1]) == made
+    [rule] = rendered["Role/demo-secrets"]["rules"]
+    assert rule["resourceNames"] == sorted(made)
+
+
+def test_the_hook_needs_nothing_that_the_release_has_yet_to_make():
+    spec = pod(render(EVERYTHING | {"api": {}})["Job/demo-secrets"])["spec"]
+    assert spec.keys().isdisjoint({"volumes", "initContainers"})
+    assert spec["containers"][0].keys().isdisjoint({"env", "envFrom"})
+    assert (spec["imagePullSecrets"], spec["nodeSelector"]) == ([{"name": "pull"}], {"workload": "batch"})
+
+
+def test_sidecars_start_first_in_every_pod_that_runs_fanout():
+    started = {
+        name.partition("/demo-")[2]: [(c["name"], c.get("restartPolicy")) for c in template["spec"]["initContainers"]]
+        for name, each in render(EVERYTHING).items()
+        if (template := pod(each)) and "initContainers" in template["spec"]
+    }
+    proxy, migrate = ("proxy", "Always"), ("migrate", None)
+    serving = {name: [proxy, migrate] for name in ("workers", "workers-pdf", "workers-load", "api")}
+    assert started == serving | {name: [proxy] for name in ("sweeper", "test-api", "test-task")}
+
+
+def test_a_sidecar_may_differ_in_its_security_context_and_needs_a_kubernetes_that_has_sidecars():
+    values = {"sidecars": [{"name": "a", "image": "a", "securityContext": {"readOnlyRootFilesystem": False}}]}
+    sidecar, migrate = pod(render(values)["Deployment/demo-api"])["spec"]["initContainers"]
+    assert sidecar["securityContext"] == migrate["securityContext"] | {"readOnlyRootFilesystem": False}
+    assert migrate["securityContext"]["readOnlyRootFilesystem"]
+    refused = run("helm", "template", "demo", CHART, "--kube-version=1.28.9", "--values=-", given=json.dumps(values))
+    assert refused.returncode == 1 and "sidecars need Kubernetes 1.29" in refused.stderr
+
+
+def test_extra_objects_are_templates():
+    rendered = render(EVERYTHING)
+    assert rendered["ServiceAccount/jobs"]["metadata"]["namespace"] == "batch"
+    assert rendered["ConfigMap/shared"]["metadata"]["labels"]["app.kubernetes.io/instance"] == "demo"
+
+
+def test_the_route_leads_to_the_api_and_lets_streams_run():
+    assert render(EVERYTHING)["HTTPRoute/demo-api"]["spec"] == {
+        "parentRefs": [{"name": "public", "namespace": "gateways"}],
+        "hostnames": ["fanout.example.com"],
+        "rules": [
+            {
+                "matches": [{"path": {"type": "PathPrefix", "value": "/"}}],
+                "backendRefs": [{"group": "", "kind": "Service", "name": "demo-api", "port": 8080, "weight": 1}],
+                "timeouts": {"request": "0s"},
+            }
+        ],
+    }
 
 
 def test_a_rollout_stops_no_old_pod_and_does_not_give_up_while_a_migration_drains():
@@ -199,6 +271,8 @@ def test_network_policies_let_in_only_the_release_and_named_peers():
         ({"uploads": {"url": "s3://bucket", "existingClaim": "files"}}, "not both"),
         ({"fullnameOverride": "a" * 43}, "at most 42"),
         ({"api": {"ingress": {"enabled": True}}}, "api.ingress.host"),
+        ({"api": {"httpRoute": {"enabled": True}}}, "api.httpRoute.parentRefs"),
+        ({"sidecars": [{"name": "proxy"}]}, "image"),
         ({"workers": {"autoscaling": {"mode": "keda", "minReplicas": 11}}}, "minReplicas"),
         ({"workers": {"autoscaling": {"mode": "hpa"}}, "api": {"enabled": False}}, "api.enabled"),
     ],
@@ -233,9 +307,8 @@ def test_the_api_the_workers_and_the_sweeper_share_the_uploads():
         assert volume | {"persistentVolumeClaim": {"claimName": "files"}} in pod(workload)["spec"]["volumes"]
 
 
-def test_the_read_only_token_is_generated_on_request_and_only_the_api_gets_it():
+def test_the_read_only_token_goes_to_the_api_alone_and_only_on_request():
     assert "FANOUT_READ_TOKEN" not in environment(render()["Deployment/demo-api"])
     found = render({"api": {"readTokenKey": "read"}})
     assert environment(found["Deployment/demo-api"])["FANOUT_READ_TOKEN"] == ("demo-api", "read")
     assert "FANOUT_READ_TOKEN" not in environment(found["Deployment/demo-workers"])
-    assert found["Secret/demo-api"]["data"]["read"] != found["Secret/demo-api"]["data"]["token"]

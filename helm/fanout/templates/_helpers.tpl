@@ -42,12 +42,6 @@ app.kubernetes.io/component: {{ . }}
 {{ .Values.api.existingSecret | default (printf "%s-api" (include "fanout.name" .)) }}
 {{- end }}
 
-{{/* Takes (list $ name key). What that Secret holds now, or else a new random value; in base64. */}}
-{{- define "fanout.keptSecret" -}}
-{{- $live := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) -}}
-{{- dig "data" (last .) (randAlphaNum 40 | b64enc) $live -}}
-{{- end }}
-
 {{/* Takes (list variable secret key). */}}
 {{- define "fanout.secretVariable" -}}
 {{ toJson (dict "name" (first .) "valueFrom" (dict "secretKeyRef" (dict "name" (index . 1) "key" (last .)))) }}

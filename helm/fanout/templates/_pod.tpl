@@ -26,9 +26,19 @@ spec:
   {{- end }}
   {{- include "fanout.podBasics" (list .root .own) | nindent 2 }}
   securityContext: {{- toYaml $values.podSecurityContext | nindent 4 }}
-  {{- if and .serves $values.migrations.enabled }}
-  # Not a hook: one before the install finds no bundled database, and one after it never runs under --wait.
+  {{- $migrates := and .serves $values.migrations.enabled }}
+  {{- if and $values.sidecars (semverCompare "<1.29.0-0" .root.Capabilities.KubeVersion.Version) }}
+  {{- fail (printf "sidecars need Kubernetes 1.29 or newer, and this is %s" .root.Capabilities.KubeVersion.Version) }}
+  {{- end }}
+  {{- if or $migrates $values.sidecars }}
   initContainers:
+  {{- end }}
+    {{- /* Kubernetes starts such a container first, stops it last, and does not let it keep a Job from ending. */}}
+    {{- range $values.sidecars }}
+    - {{ mergeOverwrite (dict "securityContext" (deepCopy $values.securityContext)) . (dict "restartPolicy" "Always") | toYaml | indent 6 | trim }}
+    {{- end }}
+  {{- if $migrates }}
+    # Not a hook: one before the install finds no bundled database, and one after it never runs under --wait.
     - name: migrate
       args: [migrate, --wait, "600"]
       {{- include "fanout.container" . | nindent 6 }}
@@ -76,13 +86,18 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{- define "fanout.container" -}}
+{{- define "fanout.containerBasics" -}}
 {{- $values := .root.Values -}}
 {{- $image := mergeOverwrite dict $values.image (.own.image | default dict) -}}
 image: "{{ $image.repository }}:{{ include "fanout.tag" ($image.tag | default .root.Chart.AppVersion) }}"
 imagePullPolicy: {{ $image.pullPolicy }}
 securityContext: {{- toYaml $values.securityContext | nindent 2 }}
 resources: {{- toYaml (.own.resources | default dict) | nindent 2 }}
+{{- end }}
+
+{{- define "fanout.container" -}}
+{{- $values := .root.Values -}}
+{{ include "fanout.containerBasics" . }}
 env: {{- include "fanout.env" . | nindent 2 }}
 {{- with concat $values.envFrom (.own.envFrom | default list) }}
 envFrom: {{- toYaml . | nindent 2 }}

@@ -42,18 +42,26 @@ spec:
 ---
 {{ include "fanout.disruptionBudget" (list . "api" $api.disruptionBudget) }}
 {{- end }}
-{{- if not $api.existingSecret }}
+{{- if ($api.httpRoute).enabled }}
 ---
-apiVersion: v1
-kind: Secret
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
 metadata:
   name: {{ $name }}
   labels: {{- $labels | nindent 4 }}
-data:
-  {{ $api.tokenKey | quote }}: {{ include "fanout.keptSecret" (list . $name $api.tokenKey) | quote }}
-  {{- with $api.readTokenKey }}
-  {{ . | quote }}: {{ include "fanout.keptSecret" (list $ $name .) | quote }}
+spec:
+  {{- if not $api.httpRoute.parentRefs }}{{ fail "api.httpRoute.parentRefs is needed with api.httpRoute.enabled" }}{{ end }}
+  parentRefs: {{- toYaml $api.httpRoute.parentRefs | nindent 4 }}
+  {{- with $api.httpRoute.hostnames }}
+  hostnames: {{- toYaml . | nindent 4 }}
   {{- end }}
+  rules:
+    - matches:
+        - path: {type: PathPrefix, value: /}
+      backendRefs:
+        - {group: "", kind: Service, name: {{ $name }}, port: {{ $api.service.port }}, weight: 1}
+      # None, since a gateway's default would cut off event streams, uploads and downloads.
+      timeouts: {request: 0s}
 {{- end }}
 {{- if $api.ingress.enabled }}
 {{- $host := required "api.ingress.host is needed with api.ingress.enabled" $api.ingress.host }}

@@ -81,17 +81,4 @@ spec:
   selector: {{- $labels | nindent 4 }}
   ports:
     - {name: postgres, port: 5432, targetPort: postgres}
-{{- if not $postgres.existingSecret }}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ $name }}
-  labels: {{- $labels | nindent 4 }}
-  annotations:
-    # The volume outlives an uninstall, and is of no use without its password.
-    helm.sh/resource-policy: keep
-data:
-  {{ $postgres.passwordKey | quote }}: {{ include "fanout.keptSecret" (list . $name $postgres.passwordKey) | quote }}
-{{- end }}
 {{- end }}
