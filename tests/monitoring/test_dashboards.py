@@ -79,6 +79,14 @@ def test_a_dashboard_follows_its_variables_and_no_panels_overlap(name):
         assert a["x"] + a["w"] <= b["x"] or a["y"] + a["h"] <= b["y"]
 
 
+@pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=DASHBOARDS)
+def test_a_dashboard_has_the_fields_that_grafanas_schema_requires(dashboard):
+    assert dashboard["annotations"] == {"list": []}
+    assert [variable["current"].keys() for variable in dashboard["templating"]["list"]] == [{"text", "value"}] * 3
+    [link] = dashboard["links"]
+    assert link.keys() >= {"title", "type", "icon", "tooltip", "tags", "asDropdown", "targetBlank", "keepTime"}
+
+
 def test_the_providers_panels_count_a_series_first_sample_and_no_gap_in_an_old_one(tmp_path):
     [panel] = [panel for panel in DASHBOARDS["overview"]["panels"] if panel["title"] == "Calls per minute"]
     values = {"new": "_x17 10 10 10 10", "missed": "500+60x14 stale 1460+60x4"}
