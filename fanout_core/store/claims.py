@@ -104,7 +104,7 @@ class Reply(NamedTuple):
 
     reports: list[QueueReport]
     dry: list[str]  # Queues with no messages.
-    claims: list[list[Any]]
+    claims: list[tuple[Any, ...]]
     tasks: dict[int, ClaimedTask]
 
 
@@ -149,7 +149,7 @@ def settle_and_claim(
     return Reply(
         [QueueReport(*report) for report in reports],
         dry,
-        claims or [],
+        list(zip(*claims or (), strict=True)),
         {task[0]: ClaimedTask(*task) for task in tasks or ()},
     )
 

@@ -1,4 +1,5 @@
--- What a process needs to run the given messages: an array for each (see store/claims.py), and their tasks.
+-- What a process needs to run the given messages (see store/claims.py), and their tasks. The claims come as an array for
+-- each field, since building an array for each claim would look up every field's type again.
 CREATE OR REPLACE FUNCTION fanout.describe_claims(p_process bigint, p_ids uuid[], OUT claims json, OUT tasks json)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -12,15 +13,17 @@ BEGIN
         ORDER BY (position < 0) IS NOT TRUE, priority DESC,
             dense_rank() OVER (PARTITION BY group_name ORDER BY rank, CASE WHEN group_name <> '' THEN token END))
     SELECT
-        (SELECT json_agg(json_build_array(
-            q.message_id, q.token, q.queue_name, q.actor_name, q.task_id, q.position, q.attempt, q.deferrals,
-            q.waited, i.key, CASE WHEN i.large THEN NULL ELSE coalesce(i.data, to_json(q.message::text)) END, q.leader,
-            CASE WHEN i.version > 0 OR i.refreshed IS NOT NULL THEN json_build_array(i.version, coalesce(i.refreshed, '{}')) END, i.large))
+        (SELECT array_to_json(ARRAY[
+            json_agg(q.message_id), json_agg(q.token), json_agg(q.queue_name), json_agg(q.actor_name), json_agg(q.task_id),
+            json_agg(q.position), json_agg(q.attempt), json_agg(q.deferrals), json_agg(q.waited), json_agg(i.key),
+            json_agg(CASE WHEN i.large THEN NULL ELSE coalesce(i.data, to_json(q.message::text)) END), json_agg(q.leader),
+            json_agg(CASE WHEN i.version > 0 OR i.refreshed IS NOT NULL THEN json_build_array(i.version, coalesce(i.refreshed, '{}')) END),
+            json_agg(i.large)])
         FROM mine q LEFT JOIN LATERAL (
             -- A run fetches large data itself, so that no reply and no prefetch holds much.
             SELECT key, data, data_bytes > 65536 AS large, version, refreshed FROM fanout.item
             WHERE task_id = q.task_id AND position = q.position AND state = 'pending' LIMIT 1
-        ) i ON true),
+        ) i ON true HAVING count(*) > 0),
         (SELECT json_agg(json_build_array(
             t.id, t.params::text, t.remote, t.salt, t.frozen, t.listed, t.total - t.next_position,
             coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id)),
@@ -57,8 +60,9 @@ BEGIN
     END IF;
     IF cardinality(p_ids) > 0 THEN
         PERFORM fanout.settle(p_ids, p_tokens, p_tasks, p_positions, p_outcomes, p_payloads, p_delays);
-        -- Threads stand idle until a claim for slow items returns, so it shares the settle's commit if it need not wait.
-        IF (CASE WHEN p_spares[1] = 0 THEN fanout.try_claim_locks(p_worker, p_queues[1]) END) IS NOT TRUE THEN
+        -- Threads stand idle until a claim for slow items returns, and so do places under a small cap. So such a claim shares
+        -- the settle's commit, if it need not wait.
+        IF (CASE WHEN p_spares[1] = 0 OR p_freed[1] BETWEEN 1 AND 32 THEN fanout.try_claim_locks(p_worker, p_queues[1]) END) IS NOT TRUE THEN
             COMMIT AND CHAIN;
         END IF;
     END IF;

@@ -218,8 +218,8 @@ DECLARE
     standing bigint[];
     counted integer;
 BEGIN
-    -- No two claims share a token, so the two lists need no pairing.
-    WITH gone AS (DELETE FROM fanout.queue WHERE message_id = ANY (p_ids) AND token = ANY (p_tokens) RETURNING token)
+    -- No two claims share a token, so the two lists need no pairing. In this form the tokens are hashed.
+    WITH gone AS (DELETE FROM fanout.queue WHERE message_id = ANY (p_ids) AND (token IN (SELECT unnest(p_tokens))) IS TRUE RETURNING token)
     SELECT array_agg(token) INTO standing FROM gone;
 
     -- A plain join on the position was rejected: with statistics from when the table was small, it scans the whole task.

@@ -13,39 +13,45 @@ BEGIN
     END IF;
     RETURN (
         SELECT json_build_object(
-            'state', t.state, 'job', t.job, 'queue', t.queue, 'error', t.error, 'finishing', t.finishing,
+            'state', t.state, 'job', t.job, 'queue', t.queue, 'group', t.group_name, 'error', t.error, 'finishing', t.finishing,
             'id', t.id, 'script_only', t.script_only,
             'listed', CASE WHEN NOT t.frozen THEN t.listed WHEN t.relisting THEN 0 END,
             'idle', greatest(0, extract(epoch FROM moment - t.progress_at)),
-            'workers', w.on_queue, 'able_workers', w.able, 'busy', c.busy, 'running', c.mine,
-            'cap', (SELECT nullif(concurrency, 'infinity')::bigint FROM fanout.allowance WHERE kind = 'queue' AND name = t.queue),
+            'workers', w.on_queue, 'able_workers', w.able, 'busy', c.busy, 'running', c.mine, 'group_running', c.of_group,
+            'cap', nullif(a.concurrency, 'infinity')::bigint, 'per_group', a.per_group, 'per_process', a.per_process,
             'control_running', control.running, 'control_due_in', extract(epoch FROM control.due_at - moment),
             'ready', m.ready, 'due_in', extract(epoch FROM m.due_at - moment),
-            'limit', l.limit_name, 'limit_waiters', l.waiters,
-            'limit_shut_for', (SELECT extract(epoch FROM shut_until - moment) FROM fanout.limit_state
-                               WHERE limit_key = l.limit_name AND shut_until > moment))
+            'sleeps_until', (SELECT m.due_at FROM fanout.item WHERE task_id = t.id AND position = m.first_due AND sleeping),
+            'parked', p.number, 'subtask', p.subtask,
+            'budget', (SELECT why FROM fanout.may_start(t)
+                WHERE rule = 'budget' AND more <= 0 AND t.succeeded + t.failed + t.cancelled + under_way < t.total),
+            'on_item', (
+                SELECT json_build_object('served', w.on_item, 'due_in', CASE WHEN due_at > moment THEN extract(epoch FROM due_at - moment) END)
+                FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -3)),
+            'stall', fanout.stall_of(t.id), 'awaited', fanout.limit_awaited(t.id))
         FROM (
-            SELECT count(*) AS on_queue, count(*) FILTER (WHERE actors ? (t.job || CASE WHEN t.relisting THEN '.relister' ELSE '.child' END)) AS able
+            SELECT count(*) AS on_queue, count(*) FILTER (WHERE actors ? (t.job || CASE WHEN t.relisting THEN '.relister' ELSE '.child' END)) AS able,
+                bool_or(actors ? (t.job || '.on_item')) AS on_item
             FROM fanout.worker WHERE fanout.serves(worker, t) AND expires_at > moment AND NOT draining
         ) w, (
-            SELECT count(*) AS busy, count(*) FILTER (WHERE task_id = t.id) AS mine
+            SELECT count(*) AS busy, count(*) FILTER (WHERE task_id = t.id) AS mine,
+                count(*) FILTER (WHERE group_name = coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id))) AS of_group
             FROM fanout.queue WHERE queue_name = t.queue AND owner IS NOT NULL AND (position < 0) IS NOT TRUE AND leader IS NULL
         ) c, (
             SELECT bool_or(owner IS NOT NULL) AS running, min(due_at) FILTER (WHERE due_at > moment) AS due_at
             FROM fanout.queue WHERE message_id = fanout.message_id(t.id, CASE WHEN t.finishing THEN -2 ELSE -1 END)
         ) control, (
+            SELECT count(*) AS number, min(subtask_id) AS subtask FROM fanout.parked WHERE task_id = t.id
+        ) p, (
             -- Both ends stand for the whole: items that have never run are last, and the earliest retries first.
-            SELECT bool_or((due_at > moment) IS NOT TRUE) AS ready, min(due_at) AS due_at FROM (
-                (SELECT due_at FROM fanout.queue WHERE message_id BETWEEN lowest AND highest AND owner IS NULL
+            SELECT bool_or((due_at > moment) IS NOT TRUE) AS ready, min(due_at) AS due_at, (array_agg(position ORDER BY due_at))[1] AS first_due FROM (
+                (SELECT due_at, position FROM fanout.queue WHERE message_id BETWEEN lowest AND highest AND owner IS NULL
                  ORDER BY message_id LIMIT 250)
                 UNION ALL
-                (SELECT due_at FROM fanout.queue WHERE message_id BETWEEN lowest AND highest AND owner IS NULL
+                (SELECT due_at, position FROM fanout.queue WHERE message_id BETWEEN lowest AND highest AND owner IS NULL
                  ORDER BY message_id DESC LIMIT 250)
             ) ends
-        ) m LEFT JOIN (
-            SELECT limit_key AS limit_name, sum((tasks -> t.id::text)::bigint) AS waiters FROM fanout.limit_line
-            WHERE tasks ? t.id::text GROUP BY limit_key ORDER BY waiters DESC, limit_key LIMIT 1
-        ) l ON true);
+        ) m LEFT JOIN fanout.allowance a ON a.kind = 'queue' AND a.name = t.queue);
 END $$;
 
 -- Why a stalled worker holds an unfinished task back, if one does: it has claims on the queue, or no other knows the job.
@@ -84,38 +90,4 @@ BEGIN
                     SELECT FROM fanout.limit_line, jsonb_object_keys(tasks) other
                     WHERE limit_key = k.key AND (SELECT job FROM fanout.task WHERE id = nullif(other, 'null')::bigint) = t.job)))
             ORDER BY own.items = 0, s.held, own.items DESC, k.key LIMIT 1) awaited);
-END $$;
-
--- What bounds a task on its queue besides the cap, and how many items of its group run there.
-CREATE OR REPLACE FUNCTION fanout.queue_bounds(p_task bigint) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT json_build_object('group', t.group_name, 'per_group', a.per_group, 'per_process', a.per_process,
-            'group_running', CASE WHEN a.per_group IS NOT NULL THEN (
-                SELECT count(*) FROM fanout.queue
-                WHERE queue_name = t.queue AND owner IS NOT NULL AND leader IS NULL
-                    AND group_name = coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id))) ELSE 0 END)
-        FROM fanout.task t LEFT JOIN fanout.allowance a ON a.kind = 'queue' AND a.name = t.queue
-        WHERE t.id = p_task AND (t.closed_at IS NULL OR t.finishing));
-END $$;
-
--- How a task's on_item stands while it has outcomes to take, and whether the task's budget lets another item start.
-CREATE OR REPLACE FUNCTION fanout.on_item_and_budget(p_task bigint) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    moment timestamptz := clock_timestamp();
-BEGIN
-    RETURN (
-        SELECT json_build_object(
-            'on_item', CASE WHEN t.has_on_item THEN (
-                SELECT json_build_object('running', owner IS NOT NULL,
-                    'due_in', CASE WHEN due_at > moment THEN extract(epoch FROM due_at - moment) END,
-                    'served', EXISTS (
-                        SELECT FROM fanout.worker w
-                        WHERE fanout.serves(w, t) AND w.actors ? (t.job || '.on_item') AND w.expires_at > moment AND NOT w.draining))
-                FROM fanout.queue q WHERE message_id = fanout.message_id(t.id, -3)) END,
-            'budget_room', CASE WHEN t.budget IS NOT NULL THEN fanout.budget_rooms(t.queue) -> t.id::text END,
-            'affordable', CASE WHEN t.budget IS NOT NULL THEN (fanout.affordable(t)).items END)
-        FROM fanout.task t WHERE t.id = p_task AND (t.closed_at IS NULL OR t.finishing));
 END $$;

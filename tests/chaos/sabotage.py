@@ -6,7 +6,7 @@ from tests.support.postgres import query
 
 # For each: the functions to change, what to take out of them, and what to put in its place.
 SABOTAGES = {
-    "token": ("%", r"\b(\w+\.)?token = (p_token\b|ANY \((p_tokens|standing)\))", "true"),
+    "token": ("%", r"\b(\w+\.)?token (= p_token\b|= ANY \(standing\)|IN \(SELECT unnest\(p_tokens\)\))", "true"),
     "cap-lock": ("claim", r"PERFORM fanout\.lock_queue\(p_queue\);", ""),
     "ledger": ("record_spending", r"SELECT amount FROM fanout\.spending", "SELECT 0::numeric FROM fanout.spending"),
     "steps": ("load_steps", r"own\.value::text", "CASE WHEN w.name <> 'call' THEN own.value::text END"),

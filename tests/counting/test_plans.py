@@ -48,10 +48,10 @@ def test_claiming_settling_and_paging_do_not_scan_the_backlog(app, url, statisti
             hand.owner._asdict(),
         )
         session.rows(
-            """SELECT fanout.settle(array_agg((c ->> 0)::uuid), array_agg((c ->> 1)::bigint),
-                   array_agg((c ->> 4)::bigint), array_agg((c ->> 5)::int),
+            """SELECT fanout.settle(array_agg((c -> 0 ->> n)::uuid), array_agg((c -> 1 ->> n)::bigint),
+                   array_agg((c -> 4 ->> n)::bigint), array_agg((c -> 5 ->> n)::int),
                    array_agg('succeeded'::text), array_agg('1'::text), '{}')
-               FROM json_array_elements((fanout.describe_claims(%(process)s, %(ids)s)).claims) c""",
+               FROM fanout.describe_claims(%(process)s, %(ids)s) described(c), generate_series(0, 7) n""",
             {"process": hand.owner.process, "ids": ids},
         )
 
