@@ -41,7 +41,7 @@ class Claim(MessageProxy):
     error: BaseException | None = None  # What a job's code raised, for middleware to see.
     unlogged: BaseException | None = None  # What an ordinary actor raised, until it is known whether a retry follows.
 
-    def __init__(self, row: tuple[Any, ...], task: ClaimedTask | None) -> None:
+    def __init__(self, row: Sequence[Any], task: ClaimedTask | None) -> None:
         self.message_id: str = row[0]
         self.token: int = row[1]
         self.queue_name: str = row[2]

@@ -12,12 +12,15 @@ DECLARE
     moment timestamptz := clock_timestamp();
     chosen tid[];
     reserve tid;
+    turn record;
 BEGIN
     IF p_suspects THEN
         p_count := least(p_count, fanout.room_beside_suspects(p_worker, p_process));
     END IF;
     IF p_task IS NULL THEN
-        SELECT * INTO chosen, again FROM fanout.next_in_turn(p_queue, p_actors, p_control, p_count, p_halted, p_per_group, p_avoid);
+        turn := fanout.next_in_turn(p_queue, p_actors, p_control, p_count, p_halted, p_per_group, p_avoid);
+        chosen := turn.addresses;
+        again := turn.again;
     ELSE
         chosen := fanout.next_of_task(p_task, p_queue, p_actors, p_control, p_count, p_halted, p_per_group, p_avoid);
     END IF;
@@ -93,7 +96,7 @@ BEGIN
     IF seen.next_due <= clock_timestamp() THEN
         seen.next_due := fanout.promote_due(p_queue);
     END IF;
-    ready := ARRAY(SELECT DISTINCT CASE WHEN seen.task_id IS NULL THEN name ELSE ltrim(name, '~') END FROM fanout.ready_actors(p_queue) name);
+    ready := ARRAY(SELECT CASE WHEN seen.task_id IS NULL THEN name ELSE ltrim(name, '~') END FROM fanout.ready_actors(p_queue) name);
 
     IF ready && p_control AND p_threads > 0 THEN
         ids := (fanout.take(p_worker, p_process, seen.task_id, p_queue, ARRAY(SELECT name FROM unnest(ready) name WHERE name = ANY (p_control)),

@@ -123,14 +123,14 @@ BEGIN
         WITH turns AS (
             SELECT m.address, m.rank, n.name, m.round FROM unnest(names, rooms) WITH ORDINALITY n(name, room, place), LATERAL (
                 -- What is left of the ranks that the clock has reached belongs to the round under way, which is round 0.
-                SELECT address, rank, CASE WHEN n.name <> '' THEN row_number() OVER (ORDER BY rank)
-                    ELSE dense_rank() OVER (ORDER BY greatest(rank, level.rank)) - (min(rank) OVER () <= level.rank)::integer
-                    END AS round
+                SELECT address, rank, CASE WHEN n.name <> '' THEN row_number() OVER by_rank
+                    ELSE dense_rank() OVER by_rank - (first_value(rank) OVER by_rank <= level.rank)::integer END AS round
                 FROM unnest(p_actors) a(actor), LATERAL (
                     SELECT ctid AS address, rank FROM fanout.queue
                     WHERE queue_name = p_queue AND actor_name = a.actor AND priority = level.priority AND group_name = n.name
                         AND state = 'queued' AND due_at IS NULL AND (task_id = ANY (p_halted)) IS NOT TRUE
-                    ORDER BY rank LIMIT CASE WHEN n.name = '' THEN p_count ELSE least(n.room, rounds) END) front) m
+                    ORDER BY rank LIMIT CASE WHEN n.name = '' THEN p_count ELSE least(n.room, rounds) END) front
+                WINDOW by_rank AS (ORDER BY greatest(rank, CASE WHEN n.name = '' THEN level.rank END))) m
             WHERE m.round <= least(n.room, rounds)
             ORDER BY m.round, n.place, m.rank LIMIT p_count
         ), ticked AS (
