@@ -64,7 +64,7 @@ def test_timeouts_cancels_middleware_and_context_variables_hold_with_no_thread(a
             raise SystemExit(3)
         while item.data == "hang" or (item.data == "watch" and not ctx.cancelled):
             await asyncio.sleep(0.05)
-        return await ctx.astep("echo", lambda: item.data)
+        return None if ctx.cancelled else await ctx.astep("echo", lambda: item.data)
 
     start(threads=1)
     task = work.submit(["hang", "exit", "fine"] * 100)

@@ -4,7 +4,6 @@ import pytest
 
 from fanout_core.api import operating
 from fanout_core.model.parsing import Rate
-from fanout_core.runtime.limits.client import LimitClient
 from fanout_core.runtime.limits.lesson import learn
 from fanout_core.runtime.limits.report import End, Mark
 from fanout_core.runtime.run import outcome as outcomes
@@ -112,25 +111,3 @@ def test_workers_learn_from_each_others_refusals_and_each_report_counts_once(app
     assert (lesson(first).pace.refusals.calls, limit(app).found_rate) == (4, None)
     second.tell_limit("api", ends=[End("refused", Mark(5, 5))])
     assert limit(app).found_rate == 8
-
-
-@pytest.mark.parametrize(("has_steps", "heard"), [(True, 7), (False, 5)])
-def test_an_item_that_is_refused_for_its_own_sake_says_nothing_of_the_pace(app, start, monkeypatch, has_steps, heard):
-    app.limit("api")
-    refused, reports, report = [], [], LimitClient.report
-    monkeypatch.setattr(LimitClient, "report", lambda *arguments: reports.append(report(*arguments)))
-
-    @app.job("pages", backoff=0.001)
-    def pages(item, ctx):
-        def read(page):
-            with ctx.limit("api"):
-                if page == len(refused) + 1:
-                    refused.append(page)
-                    raise HttpError(429, retry_after_ms=1)
-
-        for page in range(8):
-            ctx.step(f"page {page}", lambda page=page: read(page)) if has_steps else read(page)
-
-    start()
-    assert pages.submit([0]).wait(30).succeeded == 1
-    assert (len(refused), len(reports)) == (7, heard)

@@ -264,7 +264,8 @@ class LimitClient:
             self._inbox.gather(2 * sum(len(answer.answers) for answer in answers if not answer.room), _GATHER)
 
     def _is_calm(self, line: Line) -> bool:
-        return not (self._closing or any(self._news.lesson(key).outage.failing for key in line.keys))
+        lessons = map(self._news.lesson, line.keys)
+        return not (self._closing or any(each.outage.failing or each.pace.refusals.calls for each in lessons))
 
     def _request_for(self, line: Line, head: list[Permit]) -> store.Request:
         if time.monotonic() >= line.used_at + room.LASTS + _TICK or not self._is_calm(line):
@@ -295,7 +296,7 @@ class LimitClient:
         for permit, answer in zip(head, reply.answers, strict=False):
             marks = advance(totals, permit, answer) if isinstance(answer, int | float) else {}
             if self._waiting.get(permit) is not line or (marks and not usable):
-                self._news.unused(marks)
+                self._news.unused(permit, marks)
                 self._due[line] = None
                 continue
             del self._waiting[permit]

@@ -76,9 +76,9 @@ class PendingNews:
                 self._news[key].ends.append(permit.ends.get(key, End("silent"))._replace(start=mark))
                 self.urgent |= bool(permit.ends)
 
-    def unused(self, marks: Mapping[str, Mark]) -> None:
-        for key, mark in marks.items():
-            self._news[key].ends.append(End("silent", mark))
+    def unused(self, permit: Permit, marks: Mapping[str, Mark]) -> None:
+        for (key, mark), cost in zip(marks.items(), permit.costs.values(), strict=False):
+            self._news[key].ends.append(End("unused", mark, cost=cost))
 
     @contextmanager
     def sending(self, keys: Iterable[str]) -> Iterator[dict[str, News]]:

@@ -17,6 +17,7 @@ _CUT = 0.97
 _FIRST_GUESS = 8  # Calls a second.
 _SLOWEST = 0.2  # Calls a second, when every call is refused. That says little of a pace.
 _GENTLE, _DOUBLE = 0.001, 1.0  # The least and the most by which a step raises the pace.
+_ROUGH = 0.08  # The first step after a measure that was taken among bursts, and may be well off.
 _STEP_CALLS = 3
 
 
@@ -68,7 +69,13 @@ def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
     refusals = pace.refusals
     for end in refused:
         first, last = (refusals.first, refusals.last) if refusals.calls else (end.start, end.start)
-        refusals = Refusals(refusals.calls + 1, refusals.cost + end.cost, min(first, end.start), max(last, end.start))
+        refusals = Refusals(
+            refusals.calls + 1, refusals.cost + end.cost, min(first, end.start, key=_time), max(last, end.start)
+        )
+    for end in report.ends:
+        if end.kind == "unused" and refusals.calls:  # A hold cancelled its grant, so the provider never saw it.
+            calls, cost, at = refusals.first
+            refusals = refusals._replace(first=Mark(calls + 1, cost + end.cost, at))
     if _are_too_many(refusals, pace.random_share, dear=any(hold_for(pace, end) for end in refused)):
         return _judge(pace, refusals, now, declared)
     if (not refused and now.calls - refusals.last.calls > _FORGET_AFTER) or refusals.calls > 4 * _EVIDENCE:
@@ -88,6 +95,10 @@ def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
     return _raise(pace, pace.rate, now, declared)
 
 
+def _time(mark: Mark) -> float:
+    return mark.at
+
+
 def hold_for(pace: Pace, end: End) -> float:
     """For how many seconds no call may start. The wait that comes with a refusal at random is its own item's alone."""
     at_random = pace.random_at and end.start.at < pace.random_at + 2 * _RANDOM_FOR
@@ -103,17 +114,23 @@ def _are_too_many(refusals: Refusals, random_share: float, dear: bool) -> bool:
 
 
 def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float) -> Pace:
+    first, last = refusals.first, refusals.last
+    if pace.rate and last.cost - first.cost > 4 * pace.rate * (last.at - first.at) and last.at < pace.step.at + 1:
+        return pace._replace(refusals=Refusals())  # These started before the workers had heard of the present pace.
     fresh = Pace(pace.rate, _DOUBLE, now, now.calls, random_at=pace.random_at)
-    if pace.share_before / 3 < refusals.share < min(pace.share_before * 3, _MOST_RANDOM):
+    if pace.share_before / 2 < refusals.share < min(pace.share_before * 3, _MOST_RANDOM):
         return fresh._replace(random_share=min(max(refusals.share, pace.share_before), _MOST_RANDOM), random_at=now.at)
     cost = refusals.cost / refusals.calls
     before = min(pace.rate or math.inf, declared)
     guess = before / 4 if pace.rate else min(cost * _FIRST_GUESS, before / 2)
-    if refusals.accepted <= (
-        guess if refusals.share > _MOST_RANDOM else 0
-    ):  # Too little to measure by. A guess that is too low is soon doubled.
+    is_most = refusals.share > _MOST_RANDOM
+    # Too little to measure by. A guess that is too low is soon doubled.
+    if refusals.accepted <= (guess if is_most else 0) or (is_most and not pace.rate and last.at - first.at < 0.1):
         return fresh._replace(rate=max(guess, min(before, cost * _SLOWEST)) or None)
-    return fresh._replace(rate=_CUT * min(refusals.accepted, before), rise=_GENTLE, share_before=refusals.share)
+    rate = _CUT * min(refusals.accepted, before)
+    if is_most or (pace.rate and pace.rise == _DOUBLE):  # The measure is rough, so refusals after it prove nothing.
+        return fresh._replace(rate=rate, rise=_ROUGH)
+    return fresh._replace(rate=rate, rise=_GENTLE if pace.rate else _ROUGH, share_before=refusals.share)
 
 
 def _raise(pace: Pace, rate: float, now: Mark, declared: float) -> Pace:

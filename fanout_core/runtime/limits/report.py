@@ -13,9 +13,9 @@ class Mark(NamedTuple):
 
 
 class End(NamedTuple):
-    """A call that got no answer. It was refused with a 429, failed with an outage error, or says nothing either way."""
+    """A call with no answer: it got a 429, met an outage error, says nothing either way, or was never made."""
 
-    kind: Literal["refused", "failed", "silent"]
+    kind: Literal["refused", "failed", "silent", "unused"]
     start: Mark = Mark()
     asked_at: float = 0
     cost: float = 1

@@ -21,8 +21,6 @@ from fanout_core.telemetry.traces import NO_SPAN, Span
 
 _MAX_COST = 10**15  # Whole numbers up to here are exact as floats.
 _ERROR_LENGTH = 300
-# An item that is refused this often, and gets no further, is refused for its own sake and says nothing of the pace.
-_REFUSED_TOO_OFTEN = 5
 
 
 class Grant:
@@ -187,10 +185,7 @@ class LimitBlock:
             self._limits.hold(permit, min(error.seconds, grading.MAX_RETRY_AFTER))
         elif grade.kind == "throttled":
             self._rest(permit, grade)
-            if run.claim.deferrals < _REFUSED_TOO_OFTEN or run.claim.steps_stored:
-                self._limits.report(permit, End("refused", retry_after=grade.retry_after))
-            else:
-                self._limits.hold(permit, grade.retry_after or 0)
+            self._limits.report(permit, End("refused", retry_after=grade.retry_after))
         elif grade.kind == "outage":
             self._rest(permit, grade)
             self.blameless = run.notes.blameless = grade.general and self._is_excused(permit)
