@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fanout_core.model.settings import Settings
 from fanout_core.telemetry import logs
-from tests.chaos import checks
+from tests.chaos import checking
 from tests.chaos.report import report
 from tests.chaos.run import Options, run_chaos
 from tests.chaos.sabotage import SABOTAGES
@@ -47,7 +47,7 @@ def main():
     print(f"Logs are in {folder}", file=sys.stderr)
     evidence = run_chaos(Options(**arguments), folder, progress=True)
     load = os.getloadavg()[1]
-    violations = checks.violations(evidence)
+    violations = checking.violations(evidence)
     print(report(evidence, violations))
     print(f"\n{os.cpu_count()} CPUs, with a load of {load:.1f} over the last five minutes.")
     failed = any(violations.values())

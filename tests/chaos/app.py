@@ -15,7 +15,22 @@ from fanout_core import Fanout, Item, PauseTask, PermanentError, RetryLater
 from fanout_core.model.errors import Interrupted, Parked, TimedOut
 from fanout_core.runtime.claim import current_claim
 from fanout_core.store.database import patiently
-from tests.chaos.scripts import BATCH, CAPS, CONCURRENCY, PER_SECOND, PRICE, RETRIES, SAVED, TIMED, TIMEOUT, scripts
+from tests.chaos.scripts import (
+    ASKING,
+    BATCH,
+    CAPS,
+    CONCURRENCY,
+    GROUP_CAPS,
+    PER_GROUP,
+    PER_SECOND,
+    PRICE,
+    RETRIES,
+    SAVED,
+    TIMED,
+    TIMEOUT,
+    scripts,
+)
+from tests.support.vendor import KEY, MODEL, PRICES
 
 
 class ScriptedError(Exception):
@@ -128,6 +143,11 @@ def past_step(ctx, run, value):
     ctx.log("past its step", run=run)
 
 
+def compute(run):
+    note("computed", run)
+    return run
+
+
 def subtask_of(script):
     params = script["map"]
     return "parts", params["job"], None if params["listed"] else scripts(params), params
@@ -160,7 +180,7 @@ def conclude(script, ctx, claim):
         raise ScriptedError(f"in run {claim.token}")
     if "permanent" in script:
         raise PermanentError(f"scripted, in run {claim.token}")
-    return {"run": claim.token}
+    return {"run": claim.token} | ({"edition": script["edition"]} if "edition" in script else {})
 
 
 def follow_script(item, ctx):
@@ -170,6 +190,9 @@ def follow_script(item, ctx):
             past_step(ctx, claim.token, ctx.step("call", partial(call, script, ctx, claim.token)))
         else:
             call(script, ctx, claim.token)
+        if "cached" in script:
+            value = ctx.step("shared", partial(compute, claim.token), key=script["cached"], cache=3600)
+            note("cached", claim.token, value=value)
         if "nap" in script:
             ctx.sleep("nap", script["nap"])
         subtask = ctx.map(*subtask_of(script)) if "map" in script else None
@@ -194,6 +217,39 @@ async def follow_script_async(item, ctx):
         if hangs(script, ctx):
             await asyncio.Event().wait()
         return conclude(script, ctx, claim)
+
+
+def requests_of(script, claim):
+    """Each run of an item asks the same. Only a header, which no answer depends on, tells the vendor whose it is."""
+    for number in range(script["asks"]):
+        prompt = f"Q:{claim.task_id} {claim.position} {number}"
+        headers = {"authorization": f"Bearer {KEY}", "x-run": str(claim.token), "x-sleep": str(script["sleep"])}
+        yield {
+            "url": f"{os.environ['VENDOR_URL']}/v1/chat/completions",
+            "json": {"model": MODEL, "messages": [{"role": "user", "content": prompt}]},
+            "headers": headers | ({"x-bad": "once"} if script.get("bad") == number else {}),
+        }
+
+
+def read(response, run):
+    try:
+        note("answer", run, number=json.loads(response.json()["choices"][0]["message"]["content"])["n"])
+    except json.JSONDecodeError as error:
+        raise ScriptedError(f"in run {run}") from error
+
+
+def ask(item, ctx):
+    with logged_run() as claim:
+        for request in requests_of(item.data, claim):
+            read(client().post(**request), claim.token)
+        return conclude(item.data, ctx, claim)
+
+
+async def ask_async(item, ctx):
+    with logged_run() as claim:
+        for request in requests_of(item.data, claim):
+            read(await async_client().post(**request), claim.token)
+        return conclude(item.data, ctx, claim)
 
 
 def follow_scripts(items, ctx):
@@ -224,7 +280,7 @@ def follow_scripts(items, ctx):
 def list_items(params):
     """Lingers at the end, by when a large listing is partly stored."""
     with logged_run() as claim:
-        for position, script in enumerate(scripts(params)):
+        for position, script in enumerate(scripts(params, params["more"] * claim.actor_name.endswith(".relister"))):
             yield Item(str(position), script | {"listing": claim.token})
         time.sleep(params["linger"])
 
@@ -242,15 +298,19 @@ def summarise(task, ctx):
         return {"run": claim.token} | counts
 
 
-HANDLERS = {"async": follow_script_async, "batched": follow_scripts}
+HANDLERS = {"async": follow_script_async, "batched": follow_scripts, "asking": ask, "awaiting": ask_async}
 
 app = Fanout()
+llm = app.provider("llm", concurrency=sum(ASKING.values()) - 2, prices=PRICES)
+client, async_client = cache(llm.client), cache(llm.async_client)
+for name, concurrency in PER_GROUP.items():
+    app.limit(name, concurrency=concurrency, per_group=True)
 for name, concurrency in CONCURRENCY.items():
     app.limit(name, concurrency=concurrency)
 for name, rate in PER_SECOND.items():
     app.limit(name, rate=f"{rate}/second")
 for name, cap in CAPS.items():
-    app.queue(name, concurrency=cap, per_process=4 if name == "async" else None)
+    app.queue(name, concurrency=cap, per_group=GROUP_CAPS.get(name), per_process=4 if name == "async" else None)
     options = {"timeout": TIMEOUT} if name in TIMED else {"batch": BATCH if name == "batched" else None}
     job = app.job(name, queue=name, retries=RETRIES, backoff=0.2, **options)(HANDLERS.get(name, follow_script))
     job.items(list_items)

@@ -1,4 +1,4 @@
-"""What must hold after a chaos run. Each check yields a line for each violation."""
+"""What must hold after a chaos run. The checks of what is paid for are in paying.py."""
 
 import json
 import re
@@ -6,9 +6,21 @@ from bisect import bisect_left
 from collections import Counter
 from itertools import filterfalse
 
+from tests.chaos.checking import check
 from tests.chaos.evidence import MANAGER, ON_FINISH, ON_ITEM, grouped
-from tests.chaos.scripts import CAPS, CONCURRENCY, PER_SECOND, PRICE, RETRIES, SAVED, TIMED, TIMEOUT, scripts
-from tests.chaos.spans import claim_spans, excesses, limit_spans, run_spans
+from tests.chaos.scripts import (
+    CAPS,
+    CONCURRENCY,
+    GROUP_CAPS,
+    PER_GROUP,
+    PER_SECOND,
+    RETRIES,
+    SAVED,
+    TIMED,
+    TIMEOUT,
+    scripts,
+)
+from tests.chaos.spans import by_group, claim_spans, excesses, inside, limit_spans, run_spans
 
 # What Postgres says when it, or one of its connections, is ended on purpose.
 # FAN02 is how it refuses a subtask to an item that may not go on.
@@ -23,25 +35,6 @@ PRINTED_BY_LIBPQ = re.compile(
 )
 SCRIPTED = re.compile(r"in run \d|^TimeoutError: timed out")
 LOST_CONNECTION = re.compile(r"(Operational|Database|Interface)Error: \(psycopg2")
-CHECKS = {}
-
-
-def check(claim, needs_every_commit=False):
-    def register(function):
-        CHECKS[claim] = function
-        function.needs_every_commit = needs_every_commit
-        return function
-
-    return register
-
-
-def violations(evidence):
-    """The violations of each check, by what it claims."""
-    return {
-        claim: list(function(evidence))
-        for claim, function in CHECKS.items()
-        if not (function.needs_every_commit and evidence.options.failovers)
-    }
 
 
 @check("the work ended, and nothing is left in the queue")
@@ -66,16 +59,45 @@ def sweeper_is_idle(e):
             yield " ".join(sweep.lines())
 
 
-@check("each task has exactly its items, from one listing")
+@check("each task has exactly its items, from one listing, and those that were added")
 def items_are_whole(e):
     for task in e.tasks.values():
         items = e.items_of[task.id]
-        expected = list(scripts(task.params)) if task.frozen else []
+        # A failover may forget an edit.
+        more = task.params["more"] * (not e.options.failovers or len(items) > task.params["count"])
+        expected = list(scripts(task.params, more)) if task.frozen else []
+        for position in e.edited(task.id, "replace"):
+            if not e.options.failovers or (task.id, position) in e.replaced:
+                expected[position] |= {"edition": 2}
         stored = [(item.key, {k: v for k, v in item.data.items() if k != "listing"}) for item in items]
         if stored != [(str(position), script) for position, script in enumerate(expected)] or task.total != len(items):
             yield f"task {task.id} has {len(items)} items and a total of {task.total}, not its {len(expected)}"
-        if len(listings := {item.data.get("listing") for item in items}) > 1:
-            yield f"task {task.id} mixes the listings {listings}"
+        edited = e.edited(task.id, "add", "list_again", "replace")
+        for part in grouped(items, lambda item, edited=edited: item.position in edited).values():
+            if len(listings := {item.data.get("listing") for item in part}) > 1:
+                yield f"task {task.id} mixes the listings {listings}"
+        if task.group_name != e.order_of(task.id).group:
+            yield f"task {task.id} is in the group {task.group_name}"
+
+
+@check("an edit changed what it named, once, and said how much", needs_every_commit=True)
+def edits_apply(e):
+    ended = grouped((c for c in e.item_changes if c.state != "pending"), lambda c: (c.task, c.position))
+    for order in e.orders.values():
+        task, changed = order.task, len(order.edited)
+        if order.steering in ("redo", "refresh"):
+            changed = sum(len(e.taken_back[task, position]) for position in order.edited)
+            for position in order.edited:
+                # The stamp of an outcome comes a little before its commit.
+                had_ended = any(change.at < order.edited_at - 2 * e.options.lease for change in ended[task, position])
+                due = order.changed is not None and (had_ended or order.steering == "refresh")
+                if not due <= (times := len(e.taken_back[task, position])) <= order.sent:
+                    yield f"item {task, position} was redone {times} times, with {order.sent} sent"
+        if order.sent == 1 and order.changed not in (None, changed):
+            yield f"the {order.steering} of task {task} changed {changed} items, and said {order.changed}"
+    for item in e.items:
+        if item.state == "succeeded" and item.result.get("edition") != item.data.get("edition"):
+            yield f"item {item.task_id, item.position} has the result {item.result} for the data {item.data}"
 
 
 @check("every item has one outcome, the one that its script leads to")
@@ -85,13 +107,17 @@ def one_outcome(e):
     for change in e.item_changes:
         if change.was == "pending":
             outcomes[change.task, change.position] += change.state != "pending"
-        elif change.was != "succeeded" and change.state == "pending" and change.xid in reopenings:
+        elif change.state == "pending" and (
+            change.position in e.edited(change.task, "redo", "refresh", "replace")
+            or (change.was != "succeeded" and change.xid in reopenings and not e.order_of(change.task).edited_at)
+        ):
             outcomes[change.task, change.position] -= 1
         else:
             yield f"an outcome was overwritten: {change}"
-    # Outages and timeouts spend retries that no script asked for.
+    # Outages, timeouts and malformed answers spend retries that no script asked for.
     mishaps = Counter((run.task, run.position) for run in e.runs.values() if run.ending == "outage")
     mishaps.update((claim.task, claim.position) for claim in e.timed_out.values())
+    mishaps.update(charge.asked[:2] for charge in e.charges if charge.number is None)
     for item in e.items:
         where, errors = (item.task_id, item.position), item.data.get("errors", 0)
         fails = "permanent" in item.data or errors > RETRIES
@@ -129,49 +155,6 @@ def only_owners_write(e):
             yield f"the late outcome of {run} was stored, after its claim had been taken away"
 
 
-@check("a step has one value, and was paid for again only after a fault or a timeout", needs_every_commit=True)
-def steps_are_kept(e):
-    runs_of = grouped((run for run in e.runs.values() if run.step or run.paid), lambda run: (run.task, run.position))
-    for (task, position), runs in runs_of.items():
-        if len(values := {run.step for run in runs if run.step}) > 1:
-            yield f"the step of item {task, position} gave the values {values}"
-        if "step" in e.items_of[task][position].data:
-            for run in runs:
-                cut_off = e.cause_of_loss(run.token) or run.token in e.timed_out
-                if run.paid and run.step != run.token and not cut_off:
-                    yield f"{run} paid for a step that was not stored"
-
-
-@check("the ledger has what each run spent, once, for its item and those above it", needs_every_commit=True)
-def spending_is_recorded(e):
-    # A process writes its spending before any later outcome. It loses only what it had not written when it died.
-    lost, wrote_until = {run.token for run in e.lost_runs}, {}
-    for run in e.runs.values():
-        if run.ending == "returned" and run.position >= 0 and run.token not in lost:
-            wrote_until[run.worker, run.pid] = max(run.end, wrote_until.get((run.worker, run.pid), 0))
-    recorded, expected = {row.token for row in e.spending}, Counter()
-    for run in e.runs.values():
-        if run.pays and run.token in recorded:
-            task = e.tasks[run.task]
-            above = zip(task.ancestors or (), task.ancestor_positions or (), strict=True)
-            expected.update((*item, run.token, PRICE) for item in [*above, (run.task, run.position)])
-        elif run.paid and (run.paid < wrote_until.get((run.worker, run.pid), 0) or not e.cause_of_loss(run.token)):
-            yield f"what {run} spent is not in the ledger"
-    stored = Counter((row.task_id, row.position, row.token, row.amount) for row in e.spending)
-    yield from (f"the ledger and the runs differ in {row}" for row in (stored - expected) + (expected - stored))
-
-
-@check("what tasks and jobs have spent is the sum of the ledger")
-def spending_adds_up(e):
-    entries, jobs = Counter(row.task_id for row in e.spending), Counter()
-    for task in e.tasks.values():
-        if (task.usd or 0) != entries[task.id] * PRICE:
-            yield f"task {task.id} has spent {task.usd}, and its ledger has {entries[task.id] * PRICE}"
-        jobs[task.job] += (task.usd or 0) * (task.parent_id is None)
-    if (totals := Counter({row.job: row.amount for row in e.job_spending})) != jobs:
-        yield f"the jobs have spent {totals}, and their tasks {jobs}"
-
-
 @check("the user's table has each outcome once, in order, and had it before on_finish")
 def outcomes_are_saved(e):
     def by_item(rows):
@@ -184,6 +167,8 @@ def outcomes_are_saved(e):
     }
     for where in (saved.keys() | ended.keys()) - given_up:
         outcomes = [(change.state, change.run if change.state == "succeeded" else None) for change in ended[where]]
+        if where in e.replaced and len(saved[where]) < len(outcomes):
+            outcomes = outcomes[-1:]  # on_item is spared an outcome for data that the item no longer has.
         if (rows := [(row.state, row.run) for row in saved[where]]) != outcomes:
             yield f"item {where} had the outcomes {outcomes}, and on_item wrote {rows}"
         elif (result := e.tasks[where[0]].result) and saved[where][-1].at > e.claims[result["run"]].at:
@@ -220,8 +205,8 @@ def closed_once(e):
     for task in e.tasks.values():
         order, changes = e.order_of(task.id), e.changes_of[task.id]
         story = "".join("C" * c.closed + "R" * c.reopened + "F" * bool(c.run) for c in changes)
-        if not re.fullmatch("(CF?R)*CF?", story) or story.count("R") > order.retries_sent:
-            yield f"task {task.id} went {story} (Closed, Finished, Reopened) with {order.retries_sent} retries sent"
+        if not re.fullmatch("(CF?R)*CF?", story) or story.count("R") > order.sent:
+            yield f"task {task.id} went {story} (Closed, Finished, Reopened) with {order.sent} retries or edits sent"
         if announced[task.id] != story.count("C"):
             yield f"task {task.id} closed {story.count('C')} times and announced it {announced[task.id]} times"
         counts = [task.succeeded, task.failed, task.cancelled]
@@ -267,23 +252,33 @@ def halts_hold(e):
             yield f"claimed while halted: {claim}"
 
 
-@check("no cap was passed", needs_every_commit=True)
+@check("no cap was passed, a queue's or a group's", needs_every_commit=True)
 def caps_hold(e):
     for queue, cap in CAPS.items():
         if cap is not None:
-            yield from excesses(claim_spans(e, queue), cap, f"claims on {queue}")
-            yield from excesses(run_spans(e, queue), cap, f"handlers on {queue}")
+            yield from _under_cap(e, e.claims_under_caps[queue], cap, queue)
+    for queue, cap in GROUP_CAPS.items():
+        for group, claims in by_group(e, e.claims_under_caps[queue]).items():
+            yield from _under_cap(e, claims, cap, f"{queue} for the group {group}")
+
+
+def _under_cap(e, claims, cap, name):
+    yield from excesses(claim_spans(e, claims), cap, f"claims on {name}")
+    yield from excesses(run_spans(e, claims), cap, f"handlers on {name}")
 
 
 @check("no limit was passed", needs_every_commit=True)
 def limits_hold(e):
     for name, concurrency in CONCURRENCY.items():
-        yield from excesses(limit_spans(e, name), concurrency, f"handlers inside {name}")
+        yield from excesses(limit_spans(e, inside(e, name)), concurrency, f"handlers inside {name}")
+    for name, concurrency in PER_GROUP.items():
+        for group, runs in by_group(e, inside(e, name)).items():
+            yield from excesses(limit_spans(e, runs), concurrency, f"handlers of the group {group} inside {name}")
     for name, rate in PER_SECOND.items():
         turns = [turn.at for turn in e.turns if turn.limit_name == name]
         yield from excesses([(at, at + 1) for at in turns], rate, f"turns of {name} within a second")
         # A handler may be late for its turn, on a busy machine or under SIGSTOP, but each needs one of its own.
-        for run in sorted((run for run in e.runs.values() if run.limit == name), key=lambda run: run.entered):
+        for run in sorted(inside(e, name), key=lambda run: run.entered):
             first = bisect_left(turns, run.asked)
             if first < len(turns) and turns[first] <= run.entered:
                 del turns[first]

@@ -34,7 +34,19 @@ class Evidence:
     """Times are seconds on the wall clock, which the handlers, the faults and Postgres share."""
 
     def __init__(
-        self, url, options, seconds, orders, faults, run_log, samples, sweeps, worker_logs, postgres_log, seen_live
+        self,
+        url,
+        options,
+        seconds,
+        orders,
+        faults,
+        run_log,
+        charges,
+        samples,
+        sweeps,
+        worker_logs,
+        postgres_log,
+        seen_live,
     ):
         self.options = options
         self.seconds = seconds
@@ -44,6 +56,7 @@ class Evidence:
         self.runs = run_log.runs
         self.doubled = run_log.doubled
         self.last_seen = run_log.last_seen
+        self.charges = charges
         self.samples = samples
         self.sweeps = sweeps
         self.worker_logs = worker_logs
@@ -74,8 +87,9 @@ class Evidence:
             self.turns = rows("SELECT * FROM chaos.turn ORDER BY at")
             self.holds = rows("SELECT * FROM chaos.hold")
             self.saved = rows("SELECT * FROM chaos.saved ORDER BY at")
-            self.spending = rows("SELECT * FROM fanout.spending")
-            self.job_spending = rows("SELECT * FROM fanout.job_spending")
+            self.spending = rows("SELECT * FROM fanout.spending WHERE name = 'usd'")
+            self.job_spending = rows("SELECT * FROM fanout.job_spending WHERE name = 'usd'")
+            self.calls = rows("SELECT task_id, position, call FROM fanout.step WHERE call IS NOT NULL")
             self.outbox = rows("SELECT * FROM fanout.outbox")
             self.parked = rows("SELECT * FROM fanout.parked")
         self.forgotten_runs = self.runs.keys() - self.claims.keys() if options.failovers else set()
@@ -84,6 +98,47 @@ class Evidence:
     def order_of(self, task):
         """That of the task's root."""
         return self.orders[self.tasks[task].root_id or task]
+
+    def group_of(self, task):
+        """A task with no group is a group of its own, with its subtasks."""
+        order = self.order_of(task)
+        return order.group or order.task
+
+    def edited(self, task, *steerings):
+        """The positions that an edit of one of these kinds named."""
+        order = self.orders.get(task)
+        return order.edited if order and order.steering in steerings else frozenset()
+
+    def refreshes_before(self, run):
+        """How often its item had been refreshed when it was claimed."""
+        return sum(change.xid in self._refreshing for change in self._taken_back_before(run))
+
+    def round_of(self, run):
+        """How often its item had lost its steps by then. They go when it succeeds, and when they are refreshed."""
+        return sum(each.was == "succeeded" or each.xid in self._refreshing for each in self._taken_back_before(run))
+
+    def _taken_back_before(self, run):
+        return [change for change in self.taken_back[run.task, run.position] if change.at < self.claims[run.token].at]
+
+    @cached_property
+    def _refreshing(self):
+        return {change.xid for change in self.item_changes if change.refreshed}
+
+    @cached_property
+    def taken_back(self):
+        """The changes that took an item's outcome back, by (task, position)."""
+        changes = (change for change in self.item_changes if change.was != "pending" and change.state == "pending")
+        return grouped(changes, lambda change: (change.task, change.position))
+
+    @cached_property
+    def replaced(self):
+        """The change that gave an item other data, by (task, position)."""
+        return {(change.task, change.position): change for change in self.item_changes if change.replaced}
+
+    def was_replaced(self, run):
+        """Whether its claim was revoked because its item was given other data."""
+        change, release = self.replaced.get((run.task, run.position)), self.releases.get(run.token)
+        return bool(change and release and change.xid == release.xid)
 
     @cached_property
     def items_of(self):
@@ -147,8 +202,11 @@ class Evidence:
         ]
 
     def _is_empty_listing(self, run):
-        last = self.claims_of[run.task, MANAGER][-1:]
-        return run.position == MANAGER and not self.tasks[run.task].total and [run.token] == [c.token for c in last]
+        order = self.order_of(run.task)
+        if run.position != MANAGER or self.tasks[run.task].params["count"]:
+            return False
+        until = order.edited_at if order.task == run.task and order.edited_at else math.inf
+        return [run.token] == [claim.token for claim in self.claims_of[run.task, MANAGER] if claim.at < until][-1:]
 
     def end_of(self, run):
         """A run that was killed is known to have lasted until its process last wrote."""
@@ -198,7 +256,7 @@ class Evidence:
         return None
 
     def was_called_off(self, run):
-        """Whether a cancel revoked this manager, a retry this on_finish, or a halt interrupted this item."""
+        """Whether a cancel revoked this manager, a reopening this on_finish, or a halt or an edit this item."""
         if (release := self.releases.get(run.token)) is None:
             return False
         changes = [
@@ -207,9 +265,12 @@ class Evidence:
         if run.position == ON_FINISH:
             return any(change.reopened and change.xid == release.xid for change in changes)
         if run.position == MANAGER:
+            order = self.order_of(run.task)
+            if order.steering == "list_again" and order.sent > 1 and release.at > order.edited_at:
+                return True  # The second request replaces the listing, or makes one that finds nothing new.
             return any(change.state == "cancelling" and change.xid == release.xid for change in changes)
-        if run.ending != "interrupted":
-            return False
+        if run.ending != "interrupted" or self.was_replaced(run):
+            return self.was_replaced(run)
         states = self.states_during(run.task, run.token)
         if self.order_of(run.task).steering == "budget":
             states |= self.states_during(self.order_of(run.task).task, run.token)

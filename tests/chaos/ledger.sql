@@ -14,7 +14,7 @@ CREATE TABLE chaos.release (token bigint, spent_retry boolean, LIKE chaos.stampe
 -- `run` is the run that a newly stored result or error quotes.
 CREATE TABLE chaos.item_change (
     task bigint, position integer, was text, state text, run bigint, spent_retry boolean, error text,
-    LIKE chaos.stamped INCLUDING DEFAULTS
+    replaced boolean, refreshed boolean, LIKE chaos.stamped INCLUDING DEFAULTS
 );
 CREATE TABLE chaos.task_change (
     task bigint, state text, closed boolean, reopened boolean, run bigint, LIKE chaos.stamped INCLUDING DEFAULTS
@@ -46,7 +46,7 @@ CREATE FUNCTION chaos.on_item() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO chaos.item_change VALUES (NEW.task_id, NEW.position, OLD.state, NEW.state,
         coalesce(NEW.result ->> 'run', substring(nullif(NEW.error, OLD.error) FROM 'in run (\d+)'))::bigint,
-        NEW.retries > OLD.retries, NEW.error);
+        NEW.retries > OLD.retries, NEW.error, NEW.version > OLD.version, NEW.refreshed IS DISTINCT FROM OLD.refreshed);
     RETURN NULL;
 END $$;
 CREATE TRIGGER chaos_update AFTER UPDATE ON fanout.item FOR EACH ROW EXECUTE FUNCTION chaos.on_item();

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from statistics import median
 
 from tests.chaos.evidence import grouped
-from tests.chaos.scripts import CAPS, CONCURRENCY, PER_SECOND
-from tests.chaos.spans import exempt_from, levels, limit_spans, run_spans
+from tests.chaos.scripts import CAPS, CONCURRENCY, GROUP_CAPS, PER_SECOND
+from tests.chaos.spans import by_group, inside, levels, limit_spans, run_spans
 
 SHOWN = 5  # Violations of each check.
 
@@ -18,17 +18,25 @@ def report(e, violations):
 
 def peaks(e):
     """The most handlers seen at once under each cap and limit, with how many it allows."""
-    spans = {name: (run_spans(e, name), cap) for name, cap in CAPS.items() if cap}
+    spans = {name: (run_spans(e, e.claims_under_caps[name]), cap) for name, cap in CAPS.items() if cap}
     for name, rate in PER_SECOND.items():
         entries = [run.entered for run in e.runs.values() if run.limit == name]
         spans[f"{name} (in any second)"] = ([(at, at + 1) for at in entries], rate)
-    spans |= {name: (limit_spans(e, name), most) for name, most in CONCURRENCY.items()}
-    return {name: (max(levels(each), default=[0])[0], most) for name, (each, most) in spans.items()}
+    spans |= {name: (limit_spans(e, inside(e, name)), most) for name, most in CONCURRENCY.items()}
+    found = {name: (_peak(each), most) for name, (each, most) in spans.items()}
+    for name, cap in GROUP_CAPS.items():
+        groups = by_group(e, e.claims_under_caps[name]).values()
+        found[f"{name} (in any group)"] = (max((_peak(run_spans(e, claims)) for claims in groups), default=0), cap)
+    return found
+
+
+def _peak(spans):
+    return max(levels(spans), default=[0])[0]
 
 
 def late_runs(e):
     """The runs that ended after their worker had been reclaimed."""
-    return [run for run in e.runs.values() if run.end and run.end > exempt_from(e, run)]
+    return [run for run in e.runs.values() if run.end and (reclaim := e.reclaim_of(run.token)) and run.end > reclaim.at]
 
 
 def _summary(e):
@@ -43,6 +51,11 @@ def _summary(e):
         f"{n:,} {s}" for s, n in states.most_common()
     )
     yield f"- {changes['paused']} pauses, {changes['cancelling']} cancels, {changes['reopened']} reopenings"
+    edits = grouped((order for order in e.orders.values() if order.edited_at), lambda order: order.steering)
+    yield "- edits: " + ", ".join(
+        f"{len(orders)} {name} of {sum(len(order.edited) for order in orders):,} items"
+        for name, orders in edits.items()
+    )
     yield f"- {len(landed)} faults landed on running work, {overlapping} of them during another"
     yield f"- {len(e.faults) - len(landed)} more missed, and were dealt again"
     yield f"- {len(e.runs):,} runs, of which faults cost {sum(bool(e.cause_of_loss(r.token)) for r in e.lost_runs):,}"
@@ -62,6 +75,12 @@ def _summary(e):
     paid, recorded = [run for run in e.runs.values() if run.paid], {row.token for row in e.spending}
     unwritten = sum(run.token not in recorded for run in paid)
     yield f"- {len(paid):,} runs spent, of which {unwritten} died before their process had written that"
+    cached = [run.cached != run.token for run in e.runs.values() if run.cached]
+    yield f"- {len(cached):,} cached steps, of which {sum(cached):,} used another run's value"
+    replayed = sum(len(run.answers) for run in e.runs.values()) - len({n for r in e.runs.values() for n in r.answers})
+    bad = sum(charge.number is None for charge in e.charges)
+    yield f"- {len(e.charges):,} answers billed, {bad} of them malformed, and {len(e.calls):,} on record"
+    yield f"- {replayed:,} answers replayed"
     yield f"- {len(e.samples)} samples of counters against rows, and {len(e.sweeps)} sweeps"
 
 

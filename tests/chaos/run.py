@@ -15,6 +15,7 @@ from fanout_core.model.errors import DatabaseUnavailable
 from fanout_core.store.database import patiently
 from fanout_core.upkeep import sweep
 from tests.chaos import faults, workload
+from tests.chaos.billing import BillingVendor
 from tests.chaos.evidence import Evidence
 from tests.chaos.pods import Pod
 from tests.chaos.runlog import RunLog
@@ -93,7 +94,8 @@ def run_chaos(options, folder, progress=None):
         if options.sabotage:
             sabotage(server.url, options.sabotage)
 
-        pods = _start_pods(stack, options, fleet)
+        vendor = stack.enter_context(closing(BillingVendor(options.seed)))
+        pods = _start_pods(stack, options, fleet, vendor)
         run_log = RunLog(Path(fleet.environment["RUN_LOG"]))
         users = stack.enter_context(closing(workload.Users(fleet.client, options.seed)))
         dealt = faults.deal(options.seed, options.faults, options.failovers)
@@ -117,6 +119,7 @@ def run_chaos(options, folder, progress=None):
             orders=users.orders,
             faults=injector.struck,
             run_log=run_log,
+            charges=vendor.charges(),
             samples=[*sampler.results, fleet.miscounted()],
             sweeps=sweeper.results,
             worker_logs=[(command.pid, command.stderr) for pod in pods for command in pod.commands],
@@ -125,11 +128,12 @@ def run_chaos(options, folder, progress=None):
         )
 
 
-def _start_pods(stack, options, fleet):
+def _start_pods(stack, options, fleet, vendor):
     environment = fleet.environment | {
         "FANOUT_APP": "tests.chaos.app:app",
         "FANOUT_LEASE": str(options.lease),
         "FANOUT_GRACE": str(options.grace),
+        "VENDOR_URL": vendor.url,
     }
     # By default PgBouncer refuses its clients for 15 s once it has failed to reach Postgres.
     pooled = stack.enter_context(pgbouncer(fleet.url, server_login_retry=0.1, default_pool_size=40))

@@ -21,6 +21,9 @@ class Run:
     end: float | None = None
     ending: str | None = None
     step: int | None = None
+    cached: int | None = None  # The run that computed its cached step,
+    computed: float | None = None  # and when it did so itself.
+    answers: tuple = ()  # The numbers of those that it had from the provider.
     limit: str | None = None
     asked: float | None = None
     entered: float | None = None
@@ -68,6 +71,12 @@ class RunLog:
             self._unended.pop(run.token, None)
         elif event == "step":
             run.step = fields["value"]
+        elif event == "cached":
+            run.cached = fields["value"]
+        elif event == "computed":
+            run.computed = at
+        elif event == "answer":
+            run.answers += (fields["number"],)
         elif event == "enter":
             run.limit, run.asked, run.entered = fields["limit"], fields["asked"], at
         elif event == "leave":

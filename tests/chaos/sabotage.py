@@ -3,6 +3,7 @@
 import re
 
 from tests.support.postgres import query
+from tests.support.vendor import PRICE
 
 # For each: the functions to change, what to take out of them, and what to put in its place.
 SABOTAGES = {
@@ -12,10 +13,21 @@ SABOTAGES = {
     "steps": ("load_steps", r"own\.value::text", "CASE WHEN w.name <> 'call' THEN own.value::text END"),
     "wake": ("tell_parent", r"WHERE p\.id = s\.parent_id", "WHERE p.id = s.parent_id AND s.id % 5 > 0"),
     "outbox": ("note_outcomes", r"AND state <> 'pending'", "AND state = 'succeeded'"),
+    "groups": ("next_groups", r"p_per_group - coalesce", "p_per_group + 1 - coalesce"),
+    "cache": ("%_steps", r"coalesce\(t\.group_name, ''\)", "''::text"),
+    "add": ("match_by_key", r"WHERE n\.key IS NOT NULL", "WHERE n.key NOT LIKE '%1'"),
+    "redo": ("forget_steps", r"task_id = p_task AND", "false AND"),
+    "answers": ("load_steps", r"\b(own|s)\.value::text", r"CASE WHEN w.name NOT LIKE 'llm%' THEN \1.value::text END"),
+    "bill": (
+        "record_spending",
+        r"\nBEGIN\n",
+        f"\nBEGIN p_amounts := array_replace(p_amounts, {2 * PRICE}, {PRICE});\n",
+    ),
 }
 
 
 def sabotage(url, name):
+    """Returns how many functions it changed."""
     functions, pattern, replacement = SABOTAGES[name]
     definitions = query(
         url,
@@ -26,3 +38,4 @@ def sabotage(url, name):
     assert changed, f"no function has the {name} where it used to be"
     for text in changed:
         query(url, text)
+    return len(changed)

@@ -2,27 +2,35 @@
 
 import math
 
+from tests.chaos.evidence import grouped
 
-def claim_spans(e, queue):
+
+def claim_spans(e, claims):
     """A claim is stamped after its room was counted and a release before it commits, so these never overstate."""
-    return [
-        (claim.at, e.releases[claim.token].at if claim.token in e.releases else math.inf)
-        for claim in e.claims_under_caps[queue]
-    ]
+    return [(claim.at, e.releases[claim.token].at if claim.token in e.releases else math.inf) for claim in claims]
 
 
-def run_spans(e, queue):
-    runs = [e.runs[claim.token] for claim in e.claims_under_caps[queue] if claim.token in e.runs]
+def run_spans(e, claims):
+    runs = [e.runs[claim.token] for claim in claims if claim.token in e.runs]
     return [(run.start, min(e.end_of(run), exempt_from(e, run))) for run in runs]
 
 
-def limit_spans(e, name):
-    runs = [run for run in e.runs.values() if run.limit == name]
+def limit_spans(e, runs):
     return [(run.entered, min(run.left or e.end_of(run), exempt_from(e, run))) for run in runs]
 
 
+def inside(e, limit):
+    return [run for run in e.runs.values() if run.limit == limit]
+
+
+def by_group(e, rows):
+    return grouped(rows, lambda row: e.group_of(row.task))
+
+
 def exempt_from(e, run):
-    """The one exception: a run stops counting at the moment when its own lapsed worker is reclaimed."""
+    """A run stops counting at the moment when its own lapsed worker is reclaimed, or its item's data is replaced."""
+    if e.was_replaced(run):
+        return e.releases[run.token].at
     reclaim = e.reclaim_of(run.token)
     return reclaim.at if reclaim else math.inf
 

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from fanout_core.upkeep.report import Report
-from tests.chaos import checks
+from tests.chaos import checking, checks, paying
 from tests.chaos.evidence import Evidence
 from tests.chaos.faults import KINDS
 from tests.chaos.report import report
 from tests.chaos.run import Options, run_chaos
-from tests.chaos.scripts import PRICE
+from tests.chaos.sabotage import SABOTAGES, sabotage
+from tests.chaos.scripts import GROUP_CAPS, PRICE
+from tests.chaos.spans import by_group
 
 SHORT = Options(items=1000, faults=len(KINDS), pods=(2, 1, 1), busy=("narrow", "open"))
 
@@ -21,7 +23,7 @@ SHORT = Options(items=1000, faults=len(KINDS), pods=(2, 1, 1), busy=("narrow", "
 @pytest.mark.timeout(400)  # Every fault waits for work to hit and for a worker to start, however busy the machine is.
 def test_every_guarantee_holds_through_one_fault_of_each_kind(tmp_path):
     evidence = run_chaos(SHORT, tmp_path)
-    violations = checks.violations(evidence)
+    violations = checking.violations(evidence)
     print(report(evidence, violations))
 
     assert not any(violations.values()), f"the logs are in {tmp_path}"
@@ -31,11 +33,16 @@ def test_every_guarantee_holds_through_one_fault_of_each_kind(tmp_path):
     assert any(claim.follows for claim in evidence.claims.values())
     assert any(evidence.cause_of_loss(run.token) for run in evidence.lost_runs)
 
-    assert {check for check, _ in FORGERIES} == set(checks.CHECKS.values())
+    assert {check for check, _ in FORGERIES} == set(checking.CHECKS.values())
     for check, forge in FORGERIES:
         forged = copy_of(evidence)
         forge(forged)
         assert list(check(forged)), f"{check.__name__} did not notice {forge.__name__}"
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_each_sabotage_finds_what_it_removes(url, name):
+    assert sabotage(url, name) > 0
 
 
 FORGERIES = []
@@ -112,7 +119,7 @@ def a_late_result(e):
     e.releases[token] = altered(e.releases[token], xid=0)
 
 
-@noticed_by(checks.steps_are_kept)
+@noticed_by(paying.steps_are_kept)
 def a_paid_step_that_was_not_stored(e):
     run = next(
         run
@@ -122,16 +129,60 @@ def a_paid_step_that_was_not_stored(e):
     e.runs[run.token] = altered(run, step=None)
 
 
-@noticed_by(checks.spending_adds_up)
+@noticed_by(paying.spending_adds_up)
 def spending_counted_twice(e):
     task = next(task for task in e.tasks.values() if task.usd)
     e.tasks[task.id] = altered(task, usd=task.usd + PRICE)
 
 
-@noticed_by(checks.spending_is_recorded)
+@noticed_by(paying.spending_is_recorded)
 def a_run_whose_spending_is_lost(e):
     run = next(run for run in e.runs.values() if not run.pays and not e.cause_of_loss(run.token))
     e.runs[run.token] = altered(run, pays=True, paid=run.start)
+
+
+@noticed_by(paying.cache_is_shared)
+def a_value_from_another_group(e):
+    run = next(run for run in e.runs.values() if run.cached)
+    e.runs[run.token] = altered(run, cached=next(other.token for other in e.runs.values() if not other.computed))
+
+
+@noticed_by(paying.cache_is_shared)
+def values_that_are_computed_again(e):
+    e.runs = {token: altered(run, computed=run.start) if run.cached else run for token, run in e.runs.items()}
+
+
+def a_sound_charge(e):
+    return next(charge for charge in e.charges if charge.number and not e.cause_of_loss(charge.run))
+
+
+@noticed_by(paying.answers_are_bought_once)
+def an_answer_bought_twice(e):
+    e.charges.append(altered(a_sound_charge(e), number=10**9))
+
+
+@noticed_by(paying.bill_is_recorded)
+def a_call_that_is_not_on_record(e):
+    e.calls = [row for row in e.calls if (row.task_id, row.position) != a_sound_charge(e).asked[:2]]
+
+
+@noticed_by(paying.bill_is_recorded)
+def a_call_that_is_not_in_the_ledger(e):
+    run = a_sound_charge(e).run
+    e.spending = [row for row in e.spending if row.token != run]
+
+
+@noticed_by(checks.edits_apply)
+def a_redo_that_did_nothing(e):
+    order = next(order for order in e.orders.values() if order.steering is None and order.params["count"])
+    edit = {"edited": {0}, "edited_at": math.inf, "sent": 1, "changed": 1}
+    e.orders[order.task] = altered(order, params=order.params | {"steering": "redo"}, **edit)
+
+
+@noticed_by(checks.edits_apply)
+def a_result_for_data_that_was_replaced(e):
+    item = next(item for item in e.items if item.state == "succeeded")
+    e.items.append(altered(item, data=item.data | {"edition": 3}))
 
 
 @noticed_by(checks.outcomes_are_saved)
@@ -190,6 +241,18 @@ def claims_that_are_never_released(e):
 @noticed_by(checks.caps_hold)
 def handlers_all_at_once(e):
     at_one_moment(e, list(e.runs.values()), start=1, end=2)
+
+
+@noticed_by(checks.caps_hold)
+def one_more_handler_than_a_group_may_have(e):
+    claims = max(by_group(e, e.claims_under_caps["wide"]).values(), key=len)
+    runs = [e.runs[claim.token] for claim in claims if claim.token in e.runs and not e.reclaim_of(claim.token)]
+    at_one_moment(e, runs[: GROUP_CAPS["wide"] + 1], start=1, end=2)
+
+
+@noticed_by(checks.limits_hold)
+def handlers_all_inside_their_groups_limit(e):
+    at_one_moment(e, [run for run in e.runs.values() if run.limit == "own"], entered=1, left=2)
 
 
 @noticed_by(checks.limits_hold)

@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fanout_core.model.errors import Conflict, NotFound
+from fanout_core import Item
+from fanout_core.model.errors import Conflict, DatabaseUnavailable, NotFound
 from fanout_core.store.database import patiently
-from tests.chaos.scripts import DEPTH, PRICE, scripts
+from tests.chaos.scripts import ASKING, DEPTH, GROUPS, PRICE, is_plain, scripts
 
-STEERINGS = ["pause", "cancel", "cancel_retry", "retry", "max_failed", "pause_itself", None, None, None, None]
+EDITS = ["add", "list_again", "replace", "redo", "refresh"]
+STEERINGS = ["pause", "cancel", "cancel_retry", "retry", "max_failed", "pause_itself", *EDITS, None, None, None, None]
+REFRESHED = ["call", "shared", "llm"]  # Both steps, and the provider.
 # For each queue: the messages below which it gets a slow task, that task's items, and the seconds that they take.
 SLOW_WORK = {
     "narrow": (15, 30, (0.02, 0.3)),
@@ -21,7 +24,10 @@ SLOW_WORK = {
     "timed": (3, 12, (0.2, 0.4)),
     "async": (8, 20, (0.1, 0.4)),
     "batched": (12, 40, (0.3, 0.8)),
+    "asking": (4, 12, (0.05, 0.8)),
+    "awaiting": (4, 12, (0.05, 0.8)),
 }
+FIRST = {"asking": "refresh", "awaiting": "redo"}  # The steering of a queue's first slow task, if it has any.
 # `bulk` has no slow work, so its items are prefetched in large sets.
 INSTANT_JOBS = ["bulk"] * 10 + ["open"] * 6 + ["wide", "wide", "async", "batched"]
 LARGE = 7000  # More than one batch of listing, dispatching and clearing.
@@ -38,8 +44,12 @@ class Order:
     listed: bool
     priority: int
     delay: float
+    group: str | None
     task: int | None = None
-    retries_sent: int = 0
+    sent: int = 0  # Retries or edits. One whose reply was lost is sent again.
+    edited: frozenset = frozenset()  # The positions that an edit named,
+    edited_at: float | None = None  # when it was first sent,
+    changed: int | None = None  # and how many items it said that it had changed.
     halts: list = field(default_factory=list)
 
     @property
@@ -50,10 +60,13 @@ class Order:
 def new_order(rng, key, job, count, seconds, steering):
     params = {"seed": rng.getrandbits(32), "count": count, "seconds": seconds, "job": job}
     # Its levels of subtasks. A task that maps is dispatched a few items at a time, so few large ones do.
-    params["depth"] = DEPTH * (job != "batched" and (seconds is not None or (count < LARGE and rng.random() < 0.1)))
+    params["depth"] = DEPTH * (
+        job not in ("batched", *ASKING) and (bool(seconds) or (count < LARGE and rng.random() < 0.1))
+    )
     params |= {"steering": steering, "linger": round(rng.uniform(0, 0.8), 2)}
+    params["more"] = rng.randint(1, 10 if seconds else 300) if steering in ("add", "list_again") else 0
     listed = count >= LARGE or rng.random() < 0.5
-    return Order(key, job, params, listed, priority=int(rng.random() < 0.1), delay=rng.uniform(0, 0.6))
+    return Order(key, job, params, listed, int(rng.random() < 0.1), rng.uniform(0, 0.6), rng.choice(GROUPS))
 
 
 def plan(seed, items, tasks):
@@ -109,7 +122,9 @@ class Users:
             ):
                 rng = self._rngs[queue]
                 # The first runs to its end, so that even the shortest run has every kind of work.
-                steering = rng.choice([*STEERINGS, "budget", "budget"]) if self._supplied_at[queue] else None
+                steering = (
+                    rng.choice([*STEERINGS, "budget", "budget"]) if self._supplied_at[queue] else FIRST.get(queue)
+                )
                 order = new_order(rng, f"slow-{rng.getrandbits(48)}", queue, count, seconds, steering)
                 self._supplied_at[queue] = time.monotonic()
                 self.submit(order)
@@ -128,7 +143,7 @@ class Users:
 
     def _carry_out(self, order):
         items = None if order.listed else list(scripts(order.params))
-        options = {"params": order.params, "key": order.key, "priority": order.priority}
+        options = {"params": order.params, "key": order.key, "priority": order.priority, "group": order.group}
         options["max_failed"] = 0 if order.steering == "max_failed" else None
         options["budget"] = {"usd": 3 * PRICE} if order.steering == "budget" else None
         task = self._patiently(lambda: self._client.submit(order.job, items, **options))
@@ -148,15 +163,52 @@ class Users:
             halted = time.time()
             self._wait(task, lambda status: status.closed_at)
             order.halts.append((halted, time.time()))
+        elif order.steering in EDITS:
+            self._edit(order, task)
         if order.steering in ("retry", "cancel_retry"):
             # Not waiting for on_finish, so that some retries land while it runs.
             self._wait(task, lambda status: status.closed_at)
             with suppress(Conflict):  # The reply to an earlier try was lost.
-                self._patiently(lambda: self._retry(order, task))
+                self._send(order, task.retry_failed)
 
-    def _retry(self, order, task):
-        order.retries_sent += 1
-        task.retry_failed()
+    def _edit(self, order, task):
+        """Some edits meet a running task, and others reopen a closed one."""
+        rng, steering = random.Random(order.params["seed"]), order.steering
+        late = steering == "refresh" or rng.random() < 0.4
+        self._wait(task, lambda status: status.closed_at if late else status.total is not None)
+        data = list(scripts(order.params, order.params["more"]))
+        if steering in ("add", "list_again"):
+            order.edited = frozenset(range(order.params["count"], len(data)))
+        else:
+            # A parent that is redone makes a second subtask. The first item is left to show which run listed them.
+            fit = is_plain if steering == "replace" else lambda script: "map" not in script
+            positions = [position for position, script in enumerate(data) if position and fit(script)]
+            order.edited = frozenset(rng.sample(positions, min(len(positions), 8)))
+        keys = [str(position) for position in order.edited]
+
+        def refresh_once():
+            """A second one would meet the items while they run, and no check could tell which value is right."""
+            with suppress(DatabaseUnavailable):
+                return task.redo(keys, refresh=REFRESHED)
+
+        edits = {
+            "add": lambda: task.add([Item(str(at), script) for at, script in enumerate(data)][-400:], changed="keep"),
+            "list_again": lambda: task.add(changed="keep", wait=False),
+            "replace": lambda: task.add(
+                [Item(key, data[int(key)] | {"edition": 2}) for key in keys], changed="replace"
+            ),
+            "redo": lambda: task.redo(keys),
+            "refresh": refresh_once,
+        }
+        order.edited_at = time.time()
+        order.changed = self._send(order, edits[steering])
+
+    def _send(self, order, action):
+        def counted():
+            order.sent += 1
+            return action()
+
+        return self._patiently(counted)
 
     def _wait(self, task, condition):
         began = time.monotonic()
