@@ -9,6 +9,7 @@ from typing import Any
 from fanout_core import Context, Fanout, Item, Params, PermanentError, Task
 from fanout_core.documents import SUFFIXES, list_folder
 
+from . import workbook
 from .asking import Asker
 from .llm import PAUSING_STATUSES
 from .params import DocumentParams, Questions, SyntheticParams
@@ -96,6 +97,19 @@ def list_documents(params: DocumentParams) -> Iterator[Item]:
     if not found and (other or params.remote):
         held = f"only files such as {other}" if other else "no files"
         raise PermanentError(f"{params.folder} holds {held}; documents end in one of {', '.join(SUFFIXES)}")
+
+
+extract_documents.workbook(workbook.rows)
+
+
+@extract_documents.unavailable
+def lacking_an_llm() -> dict[str, str]:
+    """The page says this before it uploads anything."""
+    try:
+        read_settings().require_llm()
+    except PermanentError as error:
+        return {"fields": str(error)}
+    return {}
 
 
 @extract_documents.on_finish

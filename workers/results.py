@@ -45,7 +45,7 @@ def build_result(document: Text, readings: list[Reading], params: DocumentParams
         for field in params.fields:
             answers, warnings = _answers(field, readings, pages)
             found["fields"][field.name] = _value(field, answers)
-            found["answers"][field.name] = [asdict(answer) for answer in answers]
+            found["answers"][field.name] = [asdict(answer) | _place_in_scan(answer, document) for answer in answers]
             if warnings:
                 found["warnings"][field.name] = "; ".join(warnings)
         found |= {"llm_truncated": document.truncated, "_columns": _columns(found, params.quotations, document.note)}
@@ -88,6 +88,12 @@ def _answers(field: WantedField, readings: list[Reading], pages: Pages | None) -
             fault = "is not in the document" if answer.quote else "is missing"
             warnings.append(f"the quotation for {_shown(answer.value):.200} {fault}")
     return answers, list(dict.fromkeys(warnings))
+
+
+def _place_in_scan(answer: Answer, document: Text) -> dict[str, Any]:
+    """Finding it later would take OCR again."""
+    scan = document.scans.get(answer.page)
+    return {"boxes": scan.boxes(answer.quote)} if scan and answer.quote else {}
 
 
 def _value(field: WantedField, answers: list[Answer]) -> Value:

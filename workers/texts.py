@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 from typing import Any, Self
 
-from fanout_core.documents import Document
+from fanout_core.documents import Document, Page
 
 # Bytes of text as ASCII JSON, its largest spelling. A result holds 4 MiB; the rest is room for an LLM's fields.
 MAX_TEXT_BYTES = 3 * 1024 * 1024
@@ -25,6 +25,7 @@ class Text:
     ocr_pages: list[int] = field(default_factory=list)
     unread_pictures: list[int] = field(default_factory=list)
     guessed_encoding: str | None = None
+    scans: dict[int | None, Page] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, document: Document) -> Self:
@@ -39,6 +40,7 @@ class Text:
             ocr_pages=[page.number or 1 for page in pages if page.ocr],
             unread_pictures=[page.number or 1 for page in pages if page.unread_picture],
             guessed_encoding=document.guessed_encoding,
+            scans={page.number: page for page in pages if page.ocr_lines},
         )
 
     def page_at(self, place: int) -> int | None:

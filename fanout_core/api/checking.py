@@ -1,6 +1,6 @@
 """Comparing a task's answers, and correcting them. See the methods of Task."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,30 +10,55 @@ from fanout_core.model import answers
 from fanout_core.model.encoding import CORRECTION_LIMIT, check_key, encode, fitted, loads
 from fanout_core.model.errors import Conflict, InvalidInput, no_such_task
 from fanout_core.model.states import ItemState
+from fanout_core.model.values import ItemRecord
 from fanout_core.store import corrections, items
 from fanout_core.store.editing import positions
 from fanout_core.tables import comparing, known
 from fanout_core.tables.comparing import Answers
-from fanout_core.tables.comparison import Comparison
+from fanout_core.tables.comparison import Comparison, Difference
 
 
-def answers_of(backend: Backend, task_id: int) -> Iterable[Answers]:
-    return comparing.of_records(waiting.records(backend, task_id, None, with_data=False))
+def answers_of(backend: Backend, task_id: int, only_fields: bool = False) -> Iterable[Answers]:
+    return comparing.of_records(waiting.records(backend, task_id, None, with_data=False), only_fields)
 
 
-def compare(backend: Backend, task_id: int, other: Iterable[Answers], columns: Iterable[str] | None) -> Comparison:
+def compare(
+    backend: Backend, task_id: int, other: Iterable[Answers], columns: Iterable[str] | None, only_fields: bool = False
+) -> Comparison:
     wanted = None if columns is None else editing.strings(columns, "columns")
-    return comparing.compare(answers_of(backend, task_id), other, wanted)
+    return comparing.compare(answers_of(backend, task_id, only_fields), other, wanted)
 
 
 def compare_with_known(
-    backend: Backend, task_id: int, other: Any, key_column: str | None, columns: Iterable[str] | None
+    backend: Backend,
+    task_id: int,
+    other: Any,
+    key_column: str | None,
+    columns: Iterable[str] | None,
+    only_fields: bool = False,
 ) -> Comparison:
-    found = compare(backend, task_id, known.read(other, key_column), columns)
+    found = compare(backend, task_id, known.read(other, key_column), columns, only_fields)
     if key_column is None and found.extra and len(found.missing) == next(iter(found.columns.values())).total:
         keys = f"the task has keys such as {found.extra[0]!r:.60}, and the other side such as {found.missing[0]!r:.60}"
         raise InvalidInput(f"no key is on both sides: {keys}; name the key column", "key_column")
     return found
+
+
+def changes(backend: Backend, task_id: int, first_id: int, at: Iterable[int]) -> Sequence[Difference]:
+    """How the items at these positions differ from those with the same keys in another task. It reads no others."""
+    ours = [each for position in at for each in _at(backend, task_id, position) if each.state == "succeeded"]
+    found = positions(backend.db, first_id, [each.key for each in ours])
+    theirs = [each for position in found.values() for each in _at(backend, first_id, position)]
+    try:
+        return comparing.compare(comparing.of_records(ours, True), comparing.of_records(theirs, True)).differences
+    except InvalidInput:  # They share no answer.
+        return []
+
+
+def record(backend: Backend, task_id: int, key: str) -> ItemRecord:
+    for found in _at(backend, task_id, _position(backend, task_id, key), with_data=True):
+        return found
+    raise no_such_task(str(task_id))
 
 
 def correct(backend: Backend, task_id: int, key: str, values: Mapping[str, Any]) -> None:
@@ -61,12 +86,16 @@ def _position(backend: Backend, task_id: int, key: str) -> int:
     return position
 
 
+def _at(backend: Backend, task_id: int, position: int, *, with_data: bool = False) -> list[ItemRecord]:
+    return items.page(backend.db, task_id, state=None, after=position - 1, limit=1, with_data=with_data)
+
+
 def _check_columns(backend: Backend, task_id: int, position: int, names: list[str]) -> None:
     """A misspelt name would make a new column, and leave the wrong value standing."""
     seen: dict[str, Any] = {}
-    own = items.page(backend.db, task_id, state=None, after=position - 1, limit=1, with_data=False)
-    for record in chain(own, waiting.records(backend, task_id, ItemState.SUCCEEDED, with_data=False)):
-        seen |= dict.fromkeys(answers.columns_of(record.result))
+    own = _at(backend, task_id, position)
+    for each in chain(own, waiting.records(backend, task_id, ItemState.SUCCEEDED, with_data=False)):
+        seen |= dict.fromkeys(answers.columns_of(each.result))
         if all(name in seen for name in names):
             return
     if seen:  # Until an item has a result, nothing says what the columns are.

@@ -22,6 +22,7 @@ from fanout_core.store.caller_transaction import CallerConnection, CallerTransac
 from fanout_core.store.database import Executor
 from fanout_core.telemetry import traces
 
+_NAMED = 20
 _REASONS = {
     "subtask": "by itself, since it is a subtask; delete its root task",
     "listing": "while its items are being listed",
@@ -55,14 +56,30 @@ def add(backend: Backend, task_id: int, given: Iterable[Any], changed: Changed, 
     return _changed(reply, "add to", task_id)
 
 
-def add_upload(backend: Backend, status: TaskStatus, upload_id: str, changed: Changed) -> int:
+def add_upload(backend: Backend, status: TaskStatus, upload_id: str, changed: Changed, *, by_name: bool = False) -> int:
     task_id = int(status.id)
     check_is_root(backend.db, task_id, "add to")
     uploading.items(backend.db, upload_id, status.job)  # It must be whole, and for this job.
     # The task takes the upload first, so that it never has items whose files may be deleted.
     with backend.db.transaction() as session:
         uploads.take(session, task_id, upload_id)
-    return add(backend, task_id, uploading.as_known_to(backend.db, task_id, upload_id), changed, remote=True)
+    given = uploading.as_known_to(backend.db, task_id, upload_id, by_name=by_name)
+    return add(backend, task_id, given, changed, remote=True)
+
+
+def preview(backend: Backend, task_id: int, given: Iterable[Any]) -> dict[str, Any]:
+    """Which of the items are "new", "same" and "changed": a `count` and some `keys` of each. Nothing is added."""
+    check_is_root(backend.db, task_id, "add to")
+    with spooled(given, numbered=False) as batches:
+        found = editing.preview(backend.db, task_id, batches, _NAMED)
+    return {kind: {"count": count, "keys": keys} for kind, (count, keys) in found.items()} | {"namesakes": {}}
+
+
+def preview_upload(backend: Backend, status: TaskStatus, upload_id: str, *, by_name: bool) -> dict[str, Any]:
+    db, task_id = backend.db, int(status.id)
+    namesakes = uploading.namesakes(db, task_id, uploading.items(db, upload_id, status.job))
+    given = uploading.as_known_to(db, task_id, upload_id, by_name=by_name)
+    return preview(backend, task_id, given) | {"namesakes": namesakes}
 
 
 def list_again(backend: Backend, status: TaskStatus, changed: Changed, *, wait: bool) -> int | None:

@@ -11,6 +11,7 @@ from fanout_core.api import submitting
 from fanout_core.api.backend import Backend
 from fanout_core.api.running import Runner
 from fanout_core.api.task import Task
+from fanout_core.files.sheets import Export, Rows
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.frames import Items, keyed
 from fanout_core.model.values import Item, ItemRecord
@@ -27,6 +28,8 @@ Lister = Callable[[Any], Iterable[Any] | AsyncIterable[Any] | Awaitable[Iterable
 Finisher = Callable[[Task], Any] | Callable[[Task, Context], Any]
 _Lister = TypeVar("_Lister", bound=Lister)
 _Finisher = TypeVar("_Finisher", bound=Finisher)
+_Workbook = TypeVar("_Workbook", bound=Callable[[Export], Rows])
+_Unavailable = TypeVar("_Unavailable", bound=Callable[[], Mapping[str, str]])
 _OnItem = TypeVar("_OnItem", bound=Callable[[ItemRecord, Any], Any])
 
 
@@ -40,6 +43,8 @@ class Job(Generic[R]):
         self._catalog = definition.catalog
         self.definition = definition
         self.__doc__ = definition.handler.__doc__
+        for functions in (self._catalog.workbooks, self._catalog.unavailable):
+            functions.pop(self.name, None)  # A notebook may declare a job again.
 
     @property
     def name(self) -> str:
@@ -97,6 +102,24 @@ class Job(Generic[R]):
         """
         self.definition.on_pause = _hook(fn, f"the `on_pause` function of {self.name!r}")
         self._catalog.jobs[self.name] = replace(self._catalog.jobs[self.name], has_on_pause=True)
+        return fn
+
+    def workbook(self, fn: _Workbook) -> _Workbook:
+        """Decorate the function that lays out the job's xlsx. It takes an Export, and yields (sheet's name, row).
+
+        A row is a dict of headings and cells. One whose cells are all None only adds its columns.
+        """
+        _check_arguments(fn, f"the `workbook` function of {self.name!r}", "export")
+        self._catalog.workbooks[self.name] = fn
+        return fn
+
+    def unavailable(self, fn: _Unavailable) -> _Unavailable:
+        """Decorate the function that a worker calls as it starts, for the params that it cannot serve, each with why.
+
+        The page will not submit such a param while no worker can serve it.
+        """
+        _check_arguments(fn, f"the `unavailable` function of {self.name!r}")
+        self._catalog.unavailable[self.name] = fn
         return fn
 
     def submit(

@@ -1,6 +1,7 @@
 """An upload's life: its files are listed, then sent one by one, then become items, and go with their last task."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -65,10 +66,25 @@ def items(db: Database, upload_id: str, job_name: str) -> list[Item]:
     return [Item(file.name, {"path": _place(upload, file), "size": file.size}) for file in files]
 
 
-def as_known_to(db: Database, task_id: int, upload_id: str) -> list[Item]:
-    """An upload's items, with the task's own data for each file that it has with the same name and content."""
+def namesakes(db: Database, task_id: int, given: list[Item]) -> dict[str, str]:
+    """For a file that comes with no folder and is no key of the task, the one key that ends in its name."""
+    names = {item.key for item in given}
+    earlier = {file.name for upload in uploads.of_task(db, task_id) for file in uploads.files(db, upload.id)}
+    alike = defaultdict(list)
+    for key in editing.positions(db, task_id, [name for name in earlier if name.rpartition("/")[2] in names]):
+        alike[key.rpartition("/")[2]].append(key)
+    return {name: keys[0] for name, keys in alike.items() if len(keys) == 1 and keys[0] not in names}
+
+
+def as_known_to(db: Database, task_id: int, upload_id: str, *, by_name: bool = False) -> list[Item]:
+    """An upload's items, with the task's own data for each file that it has with the same name and content.
+
+    With `by_name`, files take the keys of their namesakes.
+    """
     new = uploads.find(db, upload_id)
     given = items(db, upload_id, new.job)
+    keys = namesakes(db, task_id, given) if by_name else {}
+    given = [Item(keys.get(item.key, item.key), item.data) for item in given]
     stored: dict[str, tuple[Upload, File, str | None]] = {}
     for upload in {new, *uploads.of_task(db, task_id)}:
         digests = uploads.digests(db, upload.id)

@@ -90,7 +90,7 @@ def run(
         if out is None and display.stdout.is_terminal:
             display.print_first_results(task, status.total or 0)
         elif status.total or status.state is TaskState.COMPLETED:  # A failed listing must not empty an earlier file.
-            display.write_results(task, out)
+            display.write_results(app, task, out)
     raise typer.Exit(code)
 
 
@@ -156,7 +156,7 @@ def _work_on(app: Fanout, spec: str, task: Task, processes: int, threads: int, o
         if out is None and display.stdout.is_terminal:
             display.print_first_results(task, status.succeeded, "succeeded")
         else:
-            display.write_results(task, out, "succeeded")
+            display.write_results(app, task, out, "succeeded")
     if status.paused_by:
         display.report_details(task, status)
     display.say(f"Task {task.id} is {why} ({display.counts(status)}). To resume:", "yellow")

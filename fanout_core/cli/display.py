@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fanout_core import files
-from fanout_core.api import Task
+from fanout_core.api import Fanout, Task, exporting
 from fanout_core.api.console import counts as counts
 from fanout_core.api.console import plain as plain
 from fanout_core.api.console import say as say
@@ -127,8 +127,8 @@ def print_first_results(task: Task, total: int, state: str | None = None) -> Non
         say(f"These are the first {_RESULTS_SHOWN}. For all of them: fanout results {task.id} --out results.jsonl")
 
 
-def write_results(task: Task, out: str | None, state: str | None = None) -> None:
+def write_results(app: Fanout, task: Task, out: str | None, state: str | None = None) -> None:
     """To a file, or as JSON Lines to standard output."""
-    records = task.items(state)
-    for warning in files.write_results(lambda: records, out or "-", stdout=stdout.file.fileno()):
+    records, layout = task.items(state), exporting.layout_of(app.backend, task.status(), state)
+    for warning in files.write_results(lambda: records, out or "-", stdout=stdout.file.fileno(), layout=layout):
         say(f"warning: {warning}", "yellow")

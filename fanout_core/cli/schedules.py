@@ -26,6 +26,8 @@ def _row(status: ScheduleStatus) -> list[str]:
     notes = [] if status.active else ["no running worker declares it"]
     if status.skipped_at:
         notes.append(f"skipped {_time(status.skipped_at)}: {status.error}")
+    if status.last_failed:
+        notes.append(f"{status.last_failed:,} of its items failed")
     task = f"{status.last_task} {status.last_state}" if status.last_task else ""
     times = [_time(status.next_at), _time(status.last_at)]
     return [status.name, status.job, status.cron, status.timezone, *times, task, "; ".join(notes)]

@@ -174,7 +174,7 @@ def results(
     if out is not None:
         files.check_writable(out)
     with options.open_app(app_spec) as app:
-        display.write_results(app.task(task_id), out, state)
+        display.write_results(app, app.task(task_id), out, state)
 
 
 def pause(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:

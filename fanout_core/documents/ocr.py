@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,9 +11,10 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from fanout_core.documents.cells import Word
 from fanout_core.documents.columns import page_text
-from fanout_core.documents.scans import Line, merged, words_of
-from fanout_core.documents.values import Document, Page
+from fanout_core.documents.scans import Line, Point, merged, words_of
+from fanout_core.documents.values import Box, Document, Page
 from fanout_core.files import bounded
 from fanout_core.model.errors import PermanentError
 
@@ -42,14 +43,31 @@ def require(reason: str) -> None:
 
 
 def read_picture(path: Path) -> Iterator[Document | Page]:
-    """A TIFF has a page for each of its frames. The further frames of other files are previews or animation."""
     require("the file is a picture")
-    with _opened(path) as picture:
-        count = picture.n_frames if picture.format == "TIFF" else 1
+    with opened(path) as picture:
+        count = page_count(picture)
         yield Document([], count)
         for index in range(count):
             picture.seek(index)
-            yield Page(index + 1, _text_of(picture), ocr=True)
+            lines = recognise(shown := as_shown(picture))
+            yield Page(index + 1, _text_of(lines), ocr=True, ocr_lines=placed(lines, *shown.size))
+
+
+def page_count(picture: Any) -> int:
+    """A TIFF has a page for each of its frames. The further frames of other files are previews or animation."""
+    return int(picture.n_frames) if picture.format == "TIFF" else 1
+
+
+def placed(lines: list[Line], width: int, height: int) -> list[tuple[str, Box]]:
+    """The lines in reading order, each with its place in a picture of this size."""
+    words = _words_of(lines)
+    boxes = {id(word): box_around(corners, width, height) for word, (_, corners) in zip(words, lines, strict=True)}
+    return [(word.text, boxes[id(word)]) for word in merged([], words)]
+
+
+def box_around(points: Sequence[Point], width: int, height: int) -> Box:
+    across, down = [round(x / width, 4) for x, _ in points], [round(y / height, 4) for _, y in points]
+    return min(across), min(down), max(across), max(down)
 
 
 def read_embedded(pictures: list[bytes]) -> list[str]:
@@ -57,8 +75,8 @@ def read_embedded(pictures: list[bytes]) -> list[str]:
     texts = []
     for content in (each for each in pictures if len(each) > 2000):
         require("the file has pictures and next to no text")
-        with _opened(io.BytesIO(content)) as picture:
-            texts.append(_text_of(picture))
+        with opened(io.BytesIO(content)) as picture:
+            texts.append(_text_of(recognise(as_shown(picture))))
     return texts
 
 
@@ -146,7 +164,7 @@ def _engine() -> Any:
 
 
 @contextmanager
-def _opened(source: Path | io.BytesIO) -> Iterator[Any]:
+def opened(source: Path | io.BytesIO) -> Iterator[Any]:
     from PIL import Image
 
     try:
@@ -158,12 +176,15 @@ def _opened(source: Path | io.BytesIO) -> Iterator[Any]:
         raise PermanentError("the picture is corrupt, or is not a PNG, a JPEG or a TIFF") from None
 
 
-def _text_of(picture: Any) -> str:
-    lines = recognise(_as_shown(picture))
-    return page_text(merged([], words_of([(text, [(x, -y) for x, y in box]) for text, box in lines])), [])
+def _words_of(lines: list[Line]) -> list[Word]:
+    return words_of([(text, [(x, -y) for x, y in box]) for text, box in lines])
 
 
-def _as_shown(picture: Any) -> Any:
+def _text_of(lines: list[Line]) -> str:
+    return page_text(merged([], _words_of(lines)), [])
+
+
+def as_shown(picture: Any) -> Any:
     """Upright, in 8 bits, with square pixels, and on white where it is transparent."""
     from PIL import Image, ImageOps
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,15 @@ _REFUSALS = {
 
 
 def read_pdf(path: Path) -> Iterator[Document | Page]:
+    with opened(path) as pdf:
+        yield Document([], len(pdf))
+        for index in range(len(pdf)):
+            with closing(pdf[index]) as page:
+                yield _read_page(page, index + 1, pdf.formenv)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
     # Given a path, PdfDocument blames a PDF with no pages on whatever error the previous file had.
     if not (handle := pdfium.raw.FPDF_LoadDocument(os.fsencode(path), None)):
         raise PermanentError(_REFUSALS.get(pdfium.raw.FPDF_GetLastError(), "the file is corrupt, or is not a PDF"))
@@ -39,12 +48,9 @@ def read_pdf(path: Path) -> Iterator[Document | Page]:
             raise PermanentError("the PDF is empty: it has no pages")
         if pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL:
             raise PermanentError("the PDF is an XFA form, whose pages only Adobe's programs draw: print it to a PDF")
-        yield Document([], len(pdf))
         try:
             pdf.init_forms()
-            for index in range(len(pdf)):
-                with closing(pdf[index]) as page:
-                    yield _read_page(page, index + 1, pdf.formenv)
+            yield pdf
         except pdfium.PdfiumError as error:
             raise PermanentError(f"the PDF is corrupt: {error}") from None
 
@@ -60,11 +66,12 @@ def _read_page(page: Any, number: int, form: Any) -> Page:
     with closing(_rendered(page, drawing, only_a_picture=reason == _A_PICTURE)) as bitmap:
         to_page = pdfium.PdfPosConv(page, (0, 0, bitmap.width, bitmap.height, 0)).to_page
         lines = ocr.recognise(bitmap.to_pil())
+        placed = ocr.placed(lines, bitmap.width, bitmap.height)
         seen = words_of([(text, [to_page(round(x), round(y)) for x, y in corners]) for text, corners in lines])
     together = merged(words, seen)
     if words and UNKNOWN not in "".join(word.text for word in words) and all(word.exact for word in together):
         return Page(number, page_text(words, values, drawing.bars))  # Its picture has no words.
-    return Page(number, page_text(together or words, values), ocr=True)
+    return Page(number, page_text(together or words, values), ocr=True, ocr_lines=placed)
 
 
 def _why_ocr(page: Any, words: list[Word], drawing: Drawing, frame: Box) -> str | None:

@@ -22,6 +22,7 @@ def read(
     *,
     encoding: str | None = None,
     max_characters: int | None = None,
+    use_ocr: bool = True,
     check: Callable[[], object] = lambda: None,
 ) -> Document:
     """See Context.read_document. `check` is called many times a second, and raises to end the work."""
@@ -32,7 +33,7 @@ def read(
     if max_characters is not None and not 0 < max_characters <= MAX_CHARACTERS:
         raise PermanentError(f"max_characters must be from 1 to {MAX_CHARACTERS:,}")
     room = max_characters or MAX_CHARACTERS
-    parts = bounded.stream(_parse, path.absolute(), kind, encoding, room, ocr.is_installed(), check=check)
+    parts = bounded.stream(_parse, path.absolute(), kind, encoding, room, use_ocr and ocr.is_installed(), check=check)
     try:
         with closing(parts):
             document = next(parts)

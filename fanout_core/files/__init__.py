@@ -1,6 +1,7 @@
 """Files in and out: what `--items` reads and what `--out` writes."""
 
 from fanout_core.files.reading import INPUT_FORMATS, FileItem, read_items
+from fanout_core.files.sheets import Export
 from fanout_core.files.writing import (
     MEDIA_TYPES,
     check_writable,
@@ -13,6 +14,7 @@ from fanout_core.files.writing import (
 __all__ = [
     "INPUT_FORMATS",
     "MEDIA_TYPES",
+    "Export",
     "FileItem",
     "check_writable",
     "read_items",

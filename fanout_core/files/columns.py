@@ -32,7 +32,7 @@ def too_long(text: str) -> bool:
     return len(text) > CELL_LIMIT // 2 and len(text.encode("utf-16-le")) > 2 * CELL_LIMIT
 
 
-def _cell(value: Any) -> Cell:
+def to_cell(value: Any) -> Cell:
     if isinstance(value, int | float | Decimal | date):
         return value
     return writable(value if isinstance(value, str) else dumps(value))
@@ -93,7 +93,7 @@ class Table:
         if others:
             values[OTHER_FIELDS, None] = others
             self._overflowing += 1
-        cells = [(self._layout.number(source), _cell(value)) for source, value in values.items() if value is not None]
+        cells = [(self._layout.number(source), to_cell(value)) for source, value in values.items() if value is not None]
         if long_cells := sum(isinstance(cell, str) and too_long(cell) for _, cell in cells):
             self.long_cells += long_cells
             self._first_long = self._first_long or repr(record.key)

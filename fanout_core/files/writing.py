@@ -15,8 +15,9 @@ from fanout_core.files import storage
 from fanout_core.files.columns import Table
 from fanout_core.files.csv_output import csv_lines
 from fanout_core.files.extra import require_xlsx
+from fanout_core.files.sheets import Layout
 from fanout_core.files.storage import Place
-from fanout_core.files.xlsx_output import xlsx_chunks
+from fanout_core.files.xlsx_output import laid_out_chunks, xlsx_chunks
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import FanoutError, InvalidInput
 from fanout_core.model.values import ItemRecord
@@ -32,26 +33,29 @@ CHUNK_SIZE = 64 * 1024
 Records = Callable[[], Iterable[ItemRecord]]
 
 
-def stream_results(records: Records, format: str, warnings: list[str] | None = None) -> Generator[bytes, None, None]:
+def stream_results(
+    records: Records, format: str, warnings: list[str] | None = None, *, layout: Layout | None = None
+) -> Generator[bytes, None, None]:
     """Return the bytes of a "jsonl", "csv" or "xlsx" file, in chunks; warnings go in the file and in `warnings`.
 
     A format that cannot be written raises at once, before a response has begun. `records` is called once.
+    A `layout` takes the records, and yields a workbook's rows as a job's `workbook` function does.
     """
     if format not in MEDIA_TYPES:
         raise InvalidInput(f"unknown format {format!r}; use one of {', '.join(MEDIA_TYPES)}", "format")
     if format == "xlsx":
         require_xlsx("xlsxwriter")
-    return _chunks(records, format, [] if warnings is None else warnings)
+    return _chunks(records, format, [] if warnings is None else warnings, layout)
 
 
-def write_results(records: Records, path: Place, *, stdout: int = 1) -> list[str]:
+def write_results(records: Records, path: Place, *, stdout: int = 1, layout: Layout | None = None) -> list[str]:
     """Write CSV, xlsx or else JSON Lines, by the ending, and return warnings. Replaces a file whole or not at all.
 
     `path` may be an object store's URL.
     `stdout` is the descriptor that "-" and the other names of standard output stand for.
     """
     warnings: list[str] = []
-    _write(stream_results(records, _format_of(path), warnings), path, stdout)
+    _write(stream_results(records, _format_of(path), warnings, layout=layout), path, stdout)
     return warnings
 
 
@@ -118,9 +122,12 @@ def _format_of(path: Place) -> str:
     return {".csv": "csv", ".xlsx": "xlsx"}.get(Path(path).suffix.lower(), "jsonl")
 
 
-def _chunks(records: Records, format: str, warnings: list[str]) -> Generator[bytes, None, None]:
+def _chunks(records: Records, format: str, warnings: list[str], layout: Layout | None) -> Generator[bytes, None, None]:
     if format == "jsonl":
         yield from stream_lines(map(_line, records()))
+        return
+    if format == "xlsx" and layout:
+        yield from laid_out_chunks(layout(records()), warnings)
         return
     with tempfile.TemporaryFile() as spool:
         table = Table(records(), spool)

@@ -5,16 +5,30 @@ from typing import Any
 
 # An object under this name in a result gives a column for each of its entries.
 OWN_COLUMNS = "_columns"
+FIELDS = "fields"  # An object under this name has the answers that the page shows, each a column too.
 WHOLE = "result"  # The column of a result that is not an object.
 
 
 def columns_of(result: Any) -> dict[str, Any]:
-    """Where a field and one of its own columns share a name, the column counts."""
+    """Where names are shared, one of its own columns counts first, and one of its `fields` last."""
     if not isinstance(result, dict):
         return {} if result is None else {WHOLE: result}
-    if not isinstance(own := result.get(OWN_COLUMNS), dict):
+    own, fields = _part(result, OWN_COLUMNS), _part(result, FIELDS)
+    if own is None and fields is None:
         return result
-    return own | {name: value for name, value in result.items() if name != OWN_COLUMNS and name not in own}
+    columns = dict(own or {})
+    for name, value in (*result.items(), *(fields or {}).items()):
+        if name != OWN_COLUMNS or own is None:
+            columns.setdefault(name, value)
+    return columns
+
+
+def fields_of(result: Any) -> dict[str, Any]:
+    """The columns that stand for its `fields`, or all of them if it has none."""
+    if not (isinstance(result, dict) and (fields := _part(result, FIELDS))):
+        return columns_of(result)
+    own = _part(result, OWN_COLUMNS) or {}
+    return {name: own.get(name, value) for name, value in fields.items()}
 
 
 def corrected(result: Any, correction: Mapping[str, Any]) -> Any:
@@ -24,7 +38,21 @@ def corrected(result: Any, correction: Mapping[str, Any]) -> Any:
     if not isinstance(result, dict):
         columns = columns_of(result) | dict(correction)
         return columns[WHOLE] if columns.keys() == {WHOLE} else columns
-    if not isinstance(own := result.get(OWN_COLUMNS), dict):
-        return result | dict(correction)
-    fields = {name: value for name, value in correction.items() if name not in own}
-    return result | fields | {OWN_COLUMNS: {name: correction.get(name, value) for name, value in own.items()}}
+    own, fields = _part(result, OWN_COLUMNS) or {}, _part(result, FIELDS) or {}
+    copy = dict(result)
+    if own:
+        copy[OWN_COLUMNS] = {name: correction.get(name, value) for name, value in own.items()}
+    if fields:
+        given = {name: value for name, value in correction.items() if name in own or name not in result}
+        copy[FIELDS] = {name: _like(value, given.get(name, value)) for name, value in fields.items()}
+    rest = (name for name in correction if name not in own and (name in result or name not in fields))
+    return copy | {name: correction[name] for name in rest}
+
+
+def _part(result: dict[str, Any], name: str) -> dict[str, Any] | None:
+    return part if isinstance(part := result.get(name), dict) else None
+
+
+def _like(old: Any, new: Any) -> Any:
+    """A column has a list as one text, and its field stays a list."""
+    return [each for each in new.split("; ") if each] if isinstance(old, list) and isinstance(new, str) else new

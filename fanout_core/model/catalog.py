@@ -1,6 +1,6 @@
 """What an app declares: its queues, limits and jobs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +58,8 @@ class Catalog:
     limits: dict[str, LimitConfiguration] = field(default_factory=dict)
     jobs: dict[str, JobInfo] = field(default_factory=dict)
     params_models: dict[str, type[BaseModel] | None] = field(default_factory=dict)  # By job.
+    workbooks: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+    unavailable: dict[str, Callable[[], Mapping[str, str]]] = field(default_factory=dict)
     stand_in: Callable[[Any], Any] | None = None  # In a test, what answers its providers' requests.
 
     def cap(self, queue: str) -> QueueConfiguration:

@@ -15,6 +15,7 @@ from fanout_core.server import (
     call_routes,
     checking_routes,
     cluster_routes,
+    document_routes,
     editing_routes,
     form_routes,
     public_routes,
@@ -68,6 +69,7 @@ def create_api(app: Fanout, token: str | None, keepalive: float, read_token: str
         watching_routes,
         call_routes,
         checking_routes,
+        document_routes,
         upload_routes,
         cluster_routes,
     ):

@@ -22,8 +22,12 @@ def list_jobs(shared: Shared) -> list[models.Job]:
     app = shared.app
     known = workers.known_jobs(app.backend.db) | app.catalog.jobs
     texts = {name: inspect.cleandoc(job.__doc__) for name, job in app.jobs.items() if job.__doc__}
-    schemas = {name: {"params_schema": json.loads(job.params_schema or "null")} for name, job in known.items()}
-    return [models.Job(**asdict(known[name]) | schemas[name], description=texts.get(name)) for name in sorted(known)]
+    lacking = workers.unavailable(app.backend.db)
+    more = {
+        name: {"params_schema": json.loads(job.params_schema or "null"), "unavailable": lacking.get(name, {})}
+        for name, job in known.items()
+    }
+    return [models.Job(**asdict(known[name]) | more[name], description=texts.get(name)) for name in sorted(known)]
 
 
 @router.post("/cache/clear")

@@ -21,10 +21,23 @@ class Addition(BaseModel):
     items: models.NewItems | None = Field(None, description="Leave it out to have the job list again.")
     upload: models.UploadId = None
     changed: IfChanged = "refuse"
+    by_name: bool = Field(False, description="Take an upload's `a.pdf` for the task's one key that ends in `/a.pdf`.")
 
 
 class FileAddition(models.ItemFile):
     changed: IfChanged = "refuse"
+
+
+class SomeItems(BaseModel):
+    count: int
+    keys: list[str] = Field(description="Up to 20 of them.")
+
+
+class AdditionPreview(BaseModel):
+    new: SomeItems
+    same: SomeItems
+    changed: SomeItems
+    namesakes: dict[str, str] = Field(description="The key that `by_name` gives each such file.")
 
 
 class Redo(BaseModel):

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Query, Request
 from pydantic import BaseModel, Field
 
+from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import no_such_task
 from fanout_core.server import models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
 from fanout_core.server.task_routes import items_in_file
-from fanout_core.store import browsing, editing
+from fanout_core.store import browsing, editing, uploads
 
 router = APIRouter(tags=["tasks"])
 
@@ -31,13 +32,14 @@ class SubmittedOptions(BaseModel):
     group: str | None
     budget: models.Amounts | None
     sample: int | None = Field(description="Also once the sample has ended.")
+    of_uploads: bool = Field(description="Its items were uploaded files, and its job did not list them.")
 
 
 @router.post("/tasks/preview", response_model=Preview, responses=problems(400, 413))
 def preview_file(
     request: Request,
     new: Annotated[models.ItemFile, File()],
-    limit: Annotated[int, Query(ge=_ROWS_SHOWN, le=_ROWS_READ)] = _ROWS_READ,
+    limit: Annotated[int, Query(ge=_ROWS_SHOWN, le=MAX_ITEMS)] = _ROWS_READ,
 ) -> Json:
     """Read the start of a file of items, as a submission would. Nothing is stored."""
     items = items_in_file(new, request)
@@ -52,7 +54,8 @@ def get_options(shared: Shared, task: FoundTask) -> SubmittedOptions:
     first = editing.submitted(shared.app.backend.db, int(task.id))
     if first is None:
         raise no_such_task(task.id)
-    return SubmittedOptions(**first._asdict())
+    uploaded = not first.lists and bool(uploads.of_task(shared.app.backend.db, int(task.id)))
+    return SubmittedOptions(**first._asdict(), of_uploads=uploaded)
 
 
 @router.get("/cache/steps", tags=["cluster"])

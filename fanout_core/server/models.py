@@ -204,6 +204,7 @@ class Point(Progress):
 class History(BaseModel):
     points: list[Point]
     working_seconds: WorkingSeconds
+    last_due_in: float | None = Field(description="Seconds until the last item that sleeps or awaits a retry is due.")
 
 
 class Job(BaseModel):
@@ -214,6 +215,7 @@ class Job(BaseModel):
     has_on_item: bool
     files: list[str] | None = Field(description="The endings of the files that it takes as uploads, if any.")
     params_schema: dict[str, Any] | None = Field(description="The JSON Schema of its params, if they are typed.")
+    unavailable: dict[str, str] = Field(description="The params that none of its workers can serve, each with why.")
     description: str | None = Field(description="Its handler's docstring, if the server has its code.")
 
 

@@ -23,6 +23,8 @@ class Services:
     keepalive: float
     # Files are received on threads apart from the other routes'. For an object store, each holds up to 16 MB.
     upload_threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(8))
+    # Each has a parser's process, of up to 700 MiB, and perhaps a copy of the file.
+    document_threads: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
 
 
 async def _services(request: Request) -> Services:

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from fanout_core import files
+from fanout_core.api import exporting
 from fanout_core.api.following import MAX_EVENT_ID, Follower
 from fanout_core.model.encoding import check_key
 from fanout_core.model.states import ItemState
@@ -38,12 +39,13 @@ def list_items(
     ] = None,
     error: Annotated[str | None, Query(max_length=300, description="A group's `error`, from /failures.")] = None,
     key: Annotated[str | None, Query(description="Only the item with this key.")] = None,
+    to_check: Annotated[bool, Query(description="Only the items that have answers to check.")] = False,
     cursor: Annotated[str | None, Query(pattern="^[0-9]{1,9}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     brief: Annotated[bool, Query(description="Give `data` as the first 1,000 characters of its JSON.")] = False,
 ) -> Json:
     """Items in submission order. Each request does bounded work, so a page may be short or empty and not the last."""
-    wanted = browsing.ItemFilter(state, error, q or None, key and check_key(key))
+    wanted = browsing.ItemFilter(state, error, q or None, key and check_key(key), to_check)
     after = int(cursor) if cursor else -1
     records, resume = browsing.item_page(
         shared.app.backend.db, int(task.id), wanted, after=after, limit=limit, brief=brief
@@ -76,7 +78,8 @@ def get_history(shared: Shared, task: FoundTask) -> Json:
     """Its counters over time, in about 500 points at most. They fall where a retry reopened the task."""
     db, number = shared.app.backend.db, int(task.id)
     worked = browsing.working_seconds(db, [number]).get(number)
-    return Json({"points": events.history(db, number), "working_seconds": worked})
+    due = browsing.last_due_in(db, number)
+    return Json({"points": events.history(db, number), "working_seconds": worked, "last_due_in": due})
 
 
 @router.get(
@@ -85,10 +88,15 @@ def get_history(shared: Shared, task: FoundTask) -> Json:
     responses={200: {"description": "The file.", "content": {kind: {} for kind in files.MEDIA_TYPES.values()}}},
 )
 def download_results(
-    request: Request, task: FoundTask, format: Literal["jsonl", "csv", "xlsx"] = "jsonl", state: ItemState | None = None
+    request: Request,
+    shared: Shared,
+    task: FoundTask,
+    format: Literal["jsonl", "csv", "xlsx"] = "jsonl",
+    state: ItemState | None = None,
 ) -> Response:
     """Stream every item with its outcome so far. If the database goes away meanwhile, the transfer is broken off."""
-    name = f"{task.status().job}-{task.id}{f'-{state}' if state else ''}.{format}"
+    status = task.status()
+    name = f"{status.job}-{task.id}{f'-{state}' if state else ''}.{format}"
 
     def records() -> Iterator[ItemRecord]:
         # A table sends nothing until all is read, so no failed send would tell that its client has given up.
@@ -97,7 +105,7 @@ def download_results(
                 raise ClientDisconnect
             yield record
 
-    file = files.stream_results(records, format)
+    file = files.stream_results(records, format, layout=exporting.layout_of(shared.app.backend, status, state))
 
     def chunks() -> Iterator[bytes]:
         with closing(file), suppress(ClientDisconnect):

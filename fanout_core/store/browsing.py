@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fanout_core.model.encoding import dumps, fitted
+from fanout_core.model.encoding import MAX_ITEMS, dumps, fitted
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import ItemRecord, TaskStatus
 from fanout_core.store import editing, items, tasks
@@ -27,6 +27,7 @@ class ItemFilter:
     error: str | None = None
     text: str | None = None
     key: str | None = None
+    to_check: bool = False  # It has answers to check, and so has succeeded.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def item_page(
     """Up to `limit` matching items past position `after`, and the position to carry on after, or None at the end."""
     values = {
         "task": task_id,
-        "state": wanted.state,
+        "state": "to_check" if wanted.to_check else wanted.state,
         "error": wanted.error and fitted(wanted.error),
         "text": wanted.text and _in_any_case(wanted.text, fitted),
         "json_text": wanted.text and _in_any_case(wanted.text, lambda text: dumps(text)[1:-1]),
@@ -109,6 +110,17 @@ def working_seconds(db: Executor, task_ids: Sequence[int]) -> dict[int, float]:
         {"ids": list(task_ids)},
     )
     return {row[0]: row[1] for row in rows}
+
+
+def last_due_in(db: Executor, task_id: int) -> float | None:
+    """Seconds until the last of the items that sleep or wait for a retry is due."""
+    [(seconds,)] = db.rows(
+        """SELECT extract(epoch FROM max(due_at) - clock_timestamp())::float8 FROM fanout.queue
+           WHERE message_id BETWEEN fanout.message_id(%(task)s, 0) AND fanout.message_id(%(task)s, %(most)s)
+               AND owner IS NULL AND due_at > clock_timestamp() AND isfinite(due_at)""",
+        {"task": task_id, "most": MAX_ITEMS},
+    )
+    return None if seconds is None else float(seconds)
 
 
 def cached_steps(db: Executor, job: str) -> list[str]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from fanout_core.store.database import Database
 
+_LONG = 120.0  # Seconds. The results that an earlier revision stored have to be read.
+
 
 class Stored(NamedTuple):
     """The version of an item's data, and its correction as JSON."""
@@ -31,3 +33,15 @@ def replace(db: Database, task_id: int, position: int, before: Stored, after: st
         deadline=math.inf,  # It waits for any other edit of the task.
     )
     return bool(replaced)
+
+
+def to_check(db: Database, task_id: int) -> tuple[int, int]:
+    """How many answers are still to check, and in how many items."""
+    [(answers, items)] = db.rows(
+        """SELECT coalesce(sum(n), 0)::integer, count(*) FILTER (WHERE n > 0) FROM (
+               SELECT fanout.to_check(warned, result, correction) FROM fanout.item
+               WHERE task_id = %(task)s AND state = 'succeeded' AND warned IS NOT NULL OFFSET 0) each(n)""",
+        {"task": task_id},
+        deadline=_LONG,
+    )
+    return answers, items

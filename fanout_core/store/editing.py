@@ -88,6 +88,17 @@ def add(
     return Reply(*reply)
 
 
+def preview(db: Database, task_id: int, batches: Iterable[ItemBatch], named: int) -> dict[str, tuple[int, list[str]]]:
+    """How many of the items are "new", "same" and "changed", with so many keys of each."""
+    with db.transaction(deadline=_LONG) as session:
+        for batch in batches:
+            session.rows(_STAGE, batch._asdict())
+        rows = session.rows(
+            "SELECT * FROM fanout.preview_items(%(task)s, %(named)s)", {"task": task_id, "named": named}
+        )
+    return {kind: (count, keys) for kind, count, keys in rows}
+
+
 def request_listing(db: Database, task_id: int, changed: Changed) -> Reply:
     return _edit(db, "request_listing(%(task)s, %(changed)s)", task=task_id, changed=changed)
 

@@ -42,6 +42,8 @@ class ScheduleStatus:
     last_state: TaskState | None
     skipped_at: datetime | None
     error: str | None
+    last_succeeded: int | None = None
+    last_failed: int | None = None
 
 
 def progress(db: Executor) -> dict[str, Progress]:
@@ -87,7 +89,7 @@ def record_skip(db: Database, name: str, tick: datetime, reason: str) -> bool:
 def statuses(db: Executor) -> list[ScheduleStatus]:
     rows = db.rows(
         """SELECT name, s.job, cron, timezone, active, CASE WHEN active THEN next_at END, last_at, t.id::text, t.state,
-               CASE WHEN skipped THEN skipped_at END, CASE WHEN skipped THEN s.error END
+               CASE WHEN skipped THEN skipped_at END, CASE WHEN skipped THEN s.error END, t.succeeded, t.failed
            FROM fanout.schedule s LEFT JOIN fanout.task t ON t.id = last_task, LATERAL (
                SELECT checked_at > now() - %(silence)s, skipped_at > coalesce(last_at, '-infinity')) x(active, skipped)
            ORDER BY name""",

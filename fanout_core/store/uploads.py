@@ -94,6 +94,16 @@ def of_task(db: Executor, task_id: int) -> list[Upload]:
     return [Upload(*row) for row in rows]
 
 
+def skipped(db: Executor, task_id: int) -> list[str]:
+    """The names of the task's uploaded files that are of no kind that its job takes."""
+    rows = db.rows(
+        """SELECT DISTINCT name FROM fanout.upload_use JOIN fanout.upload_file USING (upload_id)
+           WHERE task_id = %(task)s AND state = 'kind' ORDER BY name""",
+        {"task": task_id},
+    )
+    return [name for (name,) in rows]
+
+
 def give_up(db: Database, only: list[Upload] | None) -> list[Upload]:
     """The uploads, among these or all, that nothing needs any more. From now on no task can use them."""
     rows = db.write(

@@ -45,6 +45,7 @@ class WorkerInfo:
     declarations: list[Declaration]
     jobs: list[JobInfo]
     task: int | None = None
+    unavailable: dict[str, dict[str, str]] | None = None  # By job and param.
 
 
 class HeldClaim(NamedTuple):
@@ -197,3 +198,15 @@ def known_jobs(db: Executor) -> dict[str, JobInfo]:
            FROM fanout.job ORDER BY name"""
     )
     return {row[0]: JobInfo(*row) for row in rows}
+
+
+def unavailable(db: Executor) -> dict[str, dict[str, str]]:
+    """By job, the params that none of its live workers can serve, each with why."""
+    rows = db.rows(
+        """SELECT job, array_agg(coalesce(unavailable -> job, '{}'))
+           FROM fanout.worker, jsonb_each_text(job_queues) j(job, queue)
+           WHERE expires_at > now() AND NOT draining AND queue = ANY (queues) GROUP BY job"""
+    )
+    return {
+        job: {name: why for name, why in said[0].items() if all(name in each for each in said)} for job, said in rows
+    }

@@ -35,8 +35,10 @@ def answers_of(key: str, state: str, result: Any, correction: dict[str, Any]) ->
     return Answers(key, answers.columns_of(result) | correction, _GAPS.get(state, "unfinished"), tuple(correction))
 
 
-def of_records(records: Iterable[ItemRecord]) -> Iterator[Answers]:
-    return (answers_of(record.key, record.state, record.result, record.correction) for record in records)
+def of_records(records: Iterable[ItemRecord], only_fields: bool = False) -> Iterator[Answers]:
+    for record in records:
+        result = answers.fields_of(record.result) if only_fields else record.result
+        yield answers_of(record.key, record.state, result, record.correction)
 
 
 def compare(task: Iterable[Answers], other: Iterable[Answers], wanted: Sequence[str] | None = None) -> Comparison:
@@ -44,6 +46,7 @@ def compare(task: Iterable[Answers], other: Iterable[Answers], wanted: Sequence[
     with closing(sqlite3.connect("")) as file:
         file.execute("PRAGMA journal_mode = OFF")
         theirs, ours = _Side(file, "other", other), _Side(file, "task", task)
+        _match_file_names(file)
         pairs, ignored = _pairs(ours.columns, theirs.columns, wanted)
         scores = {name: Agreement(total=theirs.count) for name in pairs}
         misses = _misses(file, ours, theirs, pairs, scores)
@@ -77,6 +80,19 @@ class _Side:
         if len(self.columns) > _MOST_COLUMNS:
             raise InvalidInput(f"the answers have more than {_MOST_COLUMNS:,} different fields to compare", "other")
         return row.key, row.gap is None, pickle.dumps(row[1:])
+
+
+def _match_file_names(file: sqlite3.Connection) -> None:
+    """If no key is on both sides, `a.pdf` stands for the task's one key that ends in `/a.pdf`."""
+    if file.execute("SELECT 1 FROM other JOIN task USING (key) LIMIT 1").fetchone():
+        return
+    file.create_function("file_name", 1, lambda key: key.rpartition("/")[2])
+    file.execute("CREATE TABLE named (name PRIMARY KEY, key)")
+    file.execute("INSERT INTO named SELECT file_name(key), key FROM task GROUP BY 1 HAVING count(*) = 1")
+    file.execute(
+        """UPDATE other SET key = (SELECT key FROM named WHERE name = other.key)
+           WHERE key LIKE '%_.__%' AND key IN (SELECT name FROM named)"""
+    )
 
 
 def _pairs(

@@ -111,6 +111,25 @@ EXCEPTION WHEN SQLSTATE 'FAN01' THEN
     DELETE FROM fanout.incoming;
 END $$;
 
+-- Drop this transaction's rows of fanout.incoming, and say what adding them would do: for 'new', 'same' and 'changed', a
+-- count and up to p_named keys.
+CREATE OR REPLACE FUNCTION fanout.preview_items(p_task bigint, p_named integer) RETURNS TABLE (kind text, count bigint, keys text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    given bigint := (SELECT count(*) FROM fanout.incoming);
+    first text[] := ARRAY(SELECT key FROM fanout.incoming WHERE key IS NOT NULL ORDER BY number LIMIT 100000);
+BEGIN
+    PERFORM fanout.match_by_key(t) FROM fanout.task t WHERE id = p_task;
+    RETURN QUERY
+    SELECT k.kind, (SELECT count(*) FROM fanout.incoming WHERE (position IS NULL) = k.is_new),
+        ARRAY(SELECT key FROM fanout.incoming WHERE (position IS NULL) = k.is_new AND key IS NOT NULL ORDER BY number LIMIT p_named)
+    FROM (VALUES ('new', true), ('changed', false)) k(kind, is_new)
+    UNION ALL
+    SELECT 'same', given - (SELECT count(*) FROM fanout.incoming),
+        ARRAY(SELECT unnest(first) EXCEPT SELECT key FROM fanout.incoming ORDER BY 1 LIMIT p_named);
+    DELETE FROM fanout.incoming;
+END $$;
+
 -- Have the task's job list again. A listing that is under way began too early to stand for this one, so it is replaced.
 CREATE OR REPLACE FUNCTION fanout.request_listing(p_task bigint, p_changed text, OUT refusal text, OUT changed integer)
 LANGUAGE plpgsql AS $$

@@ -47,7 +47,7 @@ BEGIN
     positions := '{}';
     -- Skip what cannot match. The counters and the index of errors tell without a scan.
     first := CASE
-        WHEN p_state = 'succeeded' AND t.succeeded = 0 OR p_state = 'failed' AND t.failed = 0
+        WHEN p_state IN ('succeeded', 'to_check') AND t.succeeded = 0 OR p_state = 'failed' AND t.failed = 0
             OR p_state = 'cancelled' AND t.cancelled = 0
             OR p_state = 'pending' AND t.succeeded + t.failed + t.cancelled = t.total THEN NULL
         WHEN p_state = 'processing' THEN (SELECT min(p) FROM unnest(running) p WHERE p > p_after)
@@ -90,7 +90,8 @@ CREATE OR REPLACE FUNCTION fanout.item_matches(
 ) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN i.state <> CASE p_state WHEN 'processing' THEN 'pending' ELSE p_state END THEN false
+        WHEN i.state <> CASE p_state WHEN 'processing' THEN 'pending' WHEN 'to_check' THEN 'succeeded' ELSE p_state END THEN false
+        WHEN p_state = 'to_check' AND fanout.to_check(i.warned, i.result, i.correction) = 0 THEN false
         WHEN (i.position = ANY (running)) <> (p_state = 'processing') THEN false
         WHEN p_group IS NOT NULL AND fanout.error_pattern(fanout.error_group(i.error, i.key))
             IS DISTINCT FROM fanout.error_pattern(p_group) THEN false

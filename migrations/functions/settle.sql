@@ -40,6 +40,7 @@ BEGIN
         UPDATE fanout.task SET
             finishing = false,
             result = CASE p_outcome WHEN 'succeeded' THEN p_payload END::json,
+            warned = CASE p_outcome WHEN 'succeeded' THEN fanout.warned(p_payload) END,
             finish_error = nullif(concat_ws('; ', CASE p_outcome WHEN 'failed' THEN p_payload END,
                 CASE WHEN has_on_item THEN fanout.on_item_failures(id) END), '')
         WHERE id = m.task_id;
@@ -225,6 +226,7 @@ BEGIN
     -- A plain join on the position was rejected: with statistics from when the table was small, it scans the whole task.
     UPDATE fanout.item i SET
         state = 'succeeded', result = o.result::json, result_bytes = octet_length(o.result), error = NULL, previous_result = NULL,
+        warned = fanout.warned(o.result),
         attempts = i.retries + 1, due_at = NULL
     FROM (
         SELECT r.result, (SELECT ctid FROM fanout.item WHERE task_id = p_task AND position = r.position) AS address

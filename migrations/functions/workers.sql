@@ -42,6 +42,7 @@ DECLARE
 BEGIN
     PERFORM fanout.lock_worker(p_worker);
     UPDATE fanout.worker SET
+        unavailable = p_info -> 'unavailable',
         actors = p_info -> 'actors', queues = ARRAY(SELECT jsonb_array_elements_text(p_info -> 'queues') WHERE task_id IS NULL),
         batches = (SELECT jsonb_object_agg((j ->> 'name') || '.child', j -> 'batch') FROM jsonb_array_elements(p_info -> 'jobs') j
             WHERE j ->> 'batch' IS NOT NULL),

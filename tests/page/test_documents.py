@@ -129,7 +129,7 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
         site.button("Redo 2 selected").click()
         site.control("ask").check()
         site.button("Redo").click()
-        expect(rows.nth(2)).to_contain_text("not foundnot found")
+        expect(rows.nth(2)).to_contain_text("not foundchanged from 7not found")
         expect(site.state).to_have_text("completed")
         assert len(llm.requests) == asked + 2
 
@@ -166,7 +166,7 @@ def test_a_reader_is_offered_no_change_and_two_fanouts_share_a_host(site, url, m
 
                 site.visit(f"tasks/{task.id}")
                 expect(site.rows("Items")).to_contain_text(["succeeded"])
-                expect(page.get_by_role("button")).to_have_text(["Sign out", "Download"])
+                expect(page.get_by_role("button")).to_have_text(["Sign out", "Compare", "Download"])
                 expect(page.get_by_role("link", name=re.compile("Submit|Rerun"))).to_have_count(0)
                 site.follow("Capacity")
                 expect(site.rows("Queues")).not_to_have_count(0)

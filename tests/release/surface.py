@@ -25,7 +25,7 @@ from tests.support.fleet import ROOT
 PINNED = Path(__file__).with_name("surface.txt")
 DOCUMENTED_FUNCTIONS = [
     (fanout_core.files, "read_items"),
-    (fanout_core.files, "write_results"),
+    (fanout_core.files, "write_results", "Export"),
     (fanout_core.upkeep, "sweep"),
 ]
 

@@ -40,6 +40,7 @@ def worker_info(
         lease=settings.lease,
         declarations=list(_declarations(catalog, settings, queues)),
         jobs=list(catalog.jobs.values()),
+        unavailable={job: dict(reasons()) for job, reasons in catalog.unavailable.items()},
     )
 
 

@@ -30,10 +30,10 @@ export function find(path, query, signal) {
 }
 
 /** `body` is a FormData, JSON text, or a value to send as JSON. */
-export function send(method, path, body) {
-  if (body === undefined || body instanceof FormData) return request(path, { method, body });
+export function send(method, path, body, signal) {
+  if (body === undefined || body instanceof FormData) return request(path, { method, body, signal });
   const text = typeof body === "string" ? body : JSON.stringify(body);
-  return request(path, { method, body: text, headers: { "Content-Type": "application/json" } });
+  return request(path, { method, body: text, signal, headers: { "Content-Type": "application/json" } });
 }
 
 /** JSON.parse, except that a whole number past 2^53, such as a 64-bit id, keeps its digits for JSON.stringify. */
@@ -49,12 +49,14 @@ export function parse(text) {
 export async function putFile(path, file, progress, signal) {
   const sending = new XMLHttpRequest();
   sending.upload.onprogress = ({ loaded }) => progress(loaded);
-  signal.addEventListener("abort", () => sending.abort());
+  const stop = () => sending.abort();
+  signal.addEventListener("abort", stop);
   await new Promise((ended) => {
     sending.onloadend = ended;
     sending.open("PUT", path);
     sending.send(file);
   });
+  signal.removeEventListener("abort", stop);
   if (!sending.status) throw unreachable();
   return answerOf(path, sending.status, sending.getResponseHeader("Content-Type"), sending.responseText);
 }

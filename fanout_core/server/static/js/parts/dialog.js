@@ -5,7 +5,7 @@ import { form } from "./form.js";
 
 /**
  * Open a dialog and return it. `buttons` submit it to `act(button)`, and the first is the one that Enter presses.
- * It closes once `act` has succeeded.
+ * It closes once `act` has succeeded, unless that gives false.
  */
 export function ask({ title, content, dismiss = "Close", buttons = [], act }) {
   const dialog = h("dialog", { "aria-label": title });
@@ -14,8 +14,7 @@ export function ask({ title, content, dismiss = "Close", buttons = [], act }) {
   const row = h("div", { class: "row buttons" }, buttons, close);
   dialog.append(
     form({ class: "stack" }, [h("h2", {}, title), content], row, async (button) => {
-      await act(button);
-      dialog.close();
+      if ((await act(button)) !== false) dialog.close();
     }),
   );
   close.autofocus = buttons.length > 0 && !dialog.querySelector("input");

@@ -18,11 +18,11 @@ export const settled = (task) => ran(task) + task.cancelled;
 
 /** Whether the task will stand still until a person does something, or its provider comes back. */
 export const needsHelp = ({ waiting }) =>
-  ["paused", "script", "no_worker", "unknown_job", "stalled"].includes(waiting?.reason) ||
-  waiting?.held === "outage";
+  ["paused", "script", "no_worker", "unknown_job", "stalled"].includes(waiting?.reason) || waiting?.held === "outage";
 
 /** The state of a task or an item. A task that completed with failures is not shown as all well. */
-export function badge({ state, failed }) {
+export function badge({ state, succeeded, failed }) {
+  if (state === "completed" && failed && !succeeded) return h("span", { class: "badge bad" }, "all failed");
   const tone = state === "completed" && failed ? "warn" : (TONES[state] ?? "muted");
   return h("span", { class: `badge ${tone}` }, state);
 }

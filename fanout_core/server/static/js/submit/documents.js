@@ -10,15 +10,18 @@ import { isReadable } from "./item_file.js";
 
 const AT_ONCE = 3; // Of the six connections that a browser allows.
 const DRAW_MS = 100;
+const ENDS = 2 ** 14; // Bytes at each end of two files that are compared, if their names, sizes and times are the same.
 const HIDDEN = /(^|\/)(\.|~\$|__MACOSX\/)/;
 
-/** `state` keeps the `files` by name, and the `upload` that was begun for them. `read()` sends them. */
-export function documents(job, state) {
+/** `state` keeps the `files` by name, and the `upload` that was begun for them. `read(wanted)` sends them. */
+export function documents(job, state, counted) {
   const files = (state.files ??= new Map());
   const [chosen, progress, limits] = [h("div", { class: "stack" }), h("div", { class: "sent" }), h("small")];
   const kinds = job.files.join(" ");
   const taken = (name) => !HIDDEN.test(name) && job.files.some((ending) => name.toLowerCase().endsWith(ending));
   let sending = null; // Aborting it stops the upload.
+  let adding = Promise.resolve();
+  let renamed = [];
 
   function change(alter) {
     sending?.abort();
@@ -27,7 +30,13 @@ export function documents(job, state) {
     zone.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  const add = (pairs) => change(() => pairs.forEach(([name, file]) => files.set(name, file)));
+  function add(pairs) {
+    adding = adding.then(async () => {
+      const named = await withOwnNames(pairs, files);
+      renamed = [...named.keys()].filter((name, at) => name !== pairs[at][0]);
+      change(() => named.forEach((file, name) => files.set(name, file)));
+    });
+  }
 
   function picker(label, attributes) {
     const input = h("input", { type: "file", hidden: true, "aria-label": label, ...attributes });
@@ -48,16 +57,21 @@ export function documents(job, state) {
       "Remove all",
     );
     const total = h("strong", {}, `${several(good.length, "document")}, ${bytes(size)}`);
+    counted({ count: good.length });
     update(progress);
     update(
       chosen,
       files.size > 0 && h("div", {}, h("div", { class: "row spread" }, total, clear), h("small", {}, some(good))),
+      files.size > 0 &&
+        renamed.length > 0 &&
+        notice("accent", `Some files have the same name, so a number tells them apart: ${some(renamed)}`),
       other.length > 0 &&
         notice("warn", `${several(other.length, "file")} of another kind will not be read: ${some(other)}`),
     );
   }
 
-  async function read() {
+  async function read(wanted) {
+    await adding;
     if (![...files.keys()].some(taken)) {
       throw new Refusal(
         files.size ? `None of these files can be read. The job takes ${kinds}.` : "Choose some documents.",
@@ -66,7 +80,7 @@ export function documents(job, state) {
     }
     const hold = (event) => event.preventDefault();
     addEventListener("beforeunload", hold);
-    const { signal } = (sending = new AbortController());
+    const signal = AbortSignal.any([(sending = new AbortController()).signal, wanted]);
     try {
       const listed = [...files].sort(([one], [other]) => one.localeCompare(other, undefined, { numeric: true }));
       const upload = await begin(job, state, listed);
@@ -139,6 +153,26 @@ async function filesIn(entry) {
     if (!batch.length) return found.flat();
     found.push(...(await Promise.all(batch.map(filesIn))));
   }
+}
+
+/** A file whose name is taken gets one such as "a (2).pdf", unless it is the file that has the name, chosen again. */
+async function withOwnNames(pairs, held) {
+  const named = new Map();
+  for (const [given, file] of pairs) {
+    let name = given;
+    for (let n = 2; named.has(name) || (held.has(name) && !(await replaces(file, held.get(name)))); n++) {
+      name = given.replace(/(\.[^./]*)?$/, ` (${n})$1`);
+    }
+    named.set(name, file);
+  }
+  return named;
+}
+
+async function replaces(file, old) {
+  if (!(await isReadable(old))) return true; // It has changed on the disk.
+  if (file.size !== old.size || file.lastModified !== old.lastModified) return false;
+  const ends = (each) => new Blob([each.slice(0, ENDS), each.slice(-ENDS)]).text().catch(() => null);
+  return (await ends(file)) === (await ends(old));
 }
 
 /** The upload that was begun for these very files, or a new one. */

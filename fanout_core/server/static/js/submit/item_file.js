@@ -9,6 +9,7 @@ import { notice } from "../parts/table.js";
 const UPLOAD_MIB = 256; // The server's limit. It hangs up on a larger body, and a browser then hides its answer.
 const PREVIEW_BYTES = 4 * 2 ** 20; // Of a text file. A workbook can only be read whole.
 const FEWEST_ROWS = 5; // All that is asked of such a start, whose last row is cut off.
+const MOST_ITEMS = 10_000_000;
 const TYPING_MS = 300;
 const [COLUMNS_SHOWN, CELL] = [12, 80];
 const FORMATS = {
@@ -44,7 +45,7 @@ export function isReadable(file) {
   );
 }
 
-export function pastedItems(state) {
+export function pastedItems(state, counted) {
   const text = bound(h("textarea", { name: "items", rows: 7, spellcheck: "false", wrap: "off" }), state, "text");
   const header = bound(h("input", { type: "checkbox" }), state, "header");
   const oneColumn = checkbox("The first line is a heading", header);
@@ -68,37 +69,40 @@ export function pastedItems(state) {
         format: state.format || (cells ? "cells" : ""),
       };
     },
-    "Paste at least one item.",
+    { lacking: "Paste at least one item.", counted },
   );
 }
 
-export function chosenFile(state) {
+/** `choose(file)` is as if it had been chosen. `guessKey(rows)` may resolve to a key column, while none is chosen. */
+export function chosenFile(state, counted, { label = "File of items", guessKey } = {}) {
   const input = h("input", { name: "items", type: "file" });
   const [sheet, encoding] = ["sheet", "encoding"].map((name) => bound(h("input", { name }), state, name));
-  const options = [
-    field("Sheet", sheet, "Blank is the first."),
-    field("Encoding", encoding, "Blank detects it."),
-  ];
-  if (state.file) {
+  const options = [field("Sheet", sheet, "Blank is the first."), field("Encoding", encoding, "Blank detects it.")];
+  function show(file) {
     const chosen = new DataTransfer();
-    chosen.items.add(state.file);
+    chosen.items.add(file);
     input.files = chosen.files;
   }
+  if (state.file) show(state.file);
   // Choosing the same file again, once it is corrected, may count as cancelling.
   input.oncancel = () => input.files[0] !== state.file && input.dispatchEvent(new Event("input", { bubbles: true }));
   input.oninput = () => {
     const [file] = input.files;
     if (file && state.name !== file.name) {
-      for (const name of ["format", "key_column", "sheet", "encoding", "rows"])
-        input.form.elements[name].value = state[name] = "";
+      for (const name of ["format", "sheet", "encoding", "rows"]) input.form.elements[name].value = state[name] = "";
     }
     Object.assign(state, { file, name: file?.name ?? state.name });
   };
   const hint = `CSV, TSV, xlsx, JSON, JSON Lines, references or plain lines, up to ${UPLOAD_MIB} MiB.`;
 
-  return withPreview(
+  function choose(file) {
+    show(file);
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+
+  const source = withPreview(
     state,
-    field("File of items", input, hint),
+    field(label, input, hint),
     options,
     async () => {
       const { file, format } = state;
@@ -115,14 +119,15 @@ export function chosenFile(state) {
       }
       return { file, format, ...(book ? { sheet: sheet.value } : { encoding: encoding.value.trim() }) };
     },
-    "Choose a file.",
+    { lacking: "Choose a file.", counted, guessKey },
   );
+  return { ...source, choose };
 }
 
 const isWorkbook = ({ file, format }) => (format ? format === "xlsx" : /\.xls[xm]$/i.test(file?.name));
 
 /** `gather()` resolves to an upload's fields, or to null while there is nothing to send, which `lacking` then says. */
-function withPreview(state, content, options, gather, lacking) {
+function withPreview(state, content, options, gather, { lacking, counted, guessKey }) {
   const format = bound(select({ name: "format" }, FORMATS), state, "format");
   const keyColumn = h("select", { name: "key_column", oninput: () => (state.key_column = keyColumn.value) });
   const keyField = field("Key column", keyColumn, "It names each item in the results.");
@@ -131,29 +136,43 @@ function withPreview(state, content, options, gather, lacking) {
   const shown = h("div", { class: "stack preview" });
   let [timer, latest] = [null, 0];
 
-  async function preview() {
+  async function preview(whole = false) {
     clearTimeout(timer);
     const mine = ++latest;
     const gathered = await gather();
     const fields = gathered && { ...gathered, rows: lines.value.trim() };
-    const found = fields && (await readStart(fields));
+    const found = fields && (await readStart(fields, whole));
+    const guess = found && !state.key_column && (await guessKey?.(found.rows));
     if (mine !== latest) return [fields, found];
+    if (guess) state.key_column = guess;
     const columns = [...new Set(found?.rows.filter(isObject).flatMap(Object.keys))];
     keyColumn.replaceChildren(
       new Option("None: number the items", ""),
       ...columns.map((name) => new Option(name, name)),
     );
-    keyColumn.value = columns.includes(state.key_column) ? state.key_column : "";
-    keyField.hidden = !columns.length;
-    update(shown, found && rowsTable(found, columns));
+    // A key column that this file seems to lack stays chosen, and the server then refuses it by name.
+    const kept = state.key_column && !columns.includes(state.key_column);
+    if (kept) keyColumn.append(new Option(`${state.key_column}${found ? " (not found)" : ""}`, state.key_column));
+    keyColumn.value = state.key_column ?? "";
+    keyField.hidden = !(fields && (columns.length || kept));
+    const number = found ?? { count: 0, more: Boolean(fields) };
+    const countAll = h(
+      "button",
+      { type: "button", class: "link", onclick: () => previewQuietly(true) },
+      "Count them all",
+    );
+    update(shown, found && rowsTable(found, columns), number.more && h("p", {}, countAll));
+    counted(number);
     return [fields, found];
   }
 
-  function previewQuietly() {
+  function previewQuietly(whole = false) {
     const mine = latest + 1;
-    preview().catch((error) => {
+    preview(whole).catch((error) => {
       if (!(error instanceof Refusal)) throw error;
-      if (mine === latest) update(shown, notice("warn", plain(error.message)));
+      if (mine !== latest) return;
+      update(shown, notice("warn", plain(error.message)));
+      counted({ count: 0 });
     });
   }
 
@@ -162,7 +181,7 @@ function withPreview(state, content, options, gather, lacking) {
     const [fields, found] = await preview();
     if (!fields) throw new Refusal(lacking, "items");
     if (found?.count === 0) throw new Refusal("There are no items in this. Headings alone are not an item.", "items");
-    return { file: { ...fields, key_column: keyColumn.value } };
+    return { file: { ...fields, key_column: state.key_column ?? "" } };
   }
 
   keyField.hidden = true;
@@ -173,16 +192,22 @@ function withPreview(state, content, options, gather, lacking) {
     clearTimeout(timer);
     timer = setTimeout(previewQuietly, TYPING_MS);
   };
+  // Enter shows how the file now reads. Submitting would run items that nobody has seen.
+  element.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.target.type !== "text") return;
+    event.preventDefault();
+    previewQuietly();
+  };
   previewQuietly();
   return { element, read };
 }
 
 /** Null if only the start of a large file was sent, and that could not be read by itself. */
-async function readStart(fields) {
-  const cut = fields.file.size > PREVIEW_BYTES && !isWorkbook(fields);
+async function readStart(fields, whole) {
+  const cut = !whole && fields.file.size > PREVIEW_BYTES && !isWorkbook(fields);
   const file = cut ? new File([fields.file.slice(0, PREVIEW_BYTES)], fields.file.name) : fields.file;
   try {
-    const path = address("tasks/preview", { limit: cut ? FEWEST_ROWS : null });
+    const path = address("tasks/preview", { limit: cut ? FEWEST_ROWS : MOST_ITEMS });
     return await send("POST", path, formData({ ...fields, file })).catch(inFormTerms);
   } catch (error) {
     if (cut && error.status === 422) return null;

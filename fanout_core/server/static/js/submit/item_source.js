@@ -7,18 +7,28 @@ import { documents } from "./documents.js";
 import { chosenFile, pastedItems } from "./item_file.js";
 
 /**
- * `state` keeps what is typed and chosen, and `earlier` is a task whose items are on offer. `read()` resolves to
- * `{same: true}`, `{upload: ID}`, `{file: FIELDS}`, or `{}` if the job is to list them.
+ * `state` keeps what is typed and chosen, and `earlier` is a task whose items are on offer. `counted` is told
+ * `{count, more}` whenever the items change, or null if the job is to list them.
+ *
+ * `read(signal)` resolves to `{same: true}`, `{upload: ID}`, `{file: FIELDS}`, or `{}` for the job's list. It stops if the
+ * signal is aborted, or another source is chosen.
  */
-export function itemSource(job, state, earlier = null) {
-  const fixed = (text, given) => () => ({ element: h("small", {}, text), read: async () => given });
+export function itemSource(job, state, { earlier = null, mayList = true, counted }) {
+  const fixed = (text, given, number) => (_own, tell) => {
+    tell(number);
+    return { element: h("small", {}, text), read: async () => given };
+  };
   const sources = {
     same: earlier?.total > 0 && [
       `The same ${several(earlier.total, "item")} as task #${earlier.id}`,
-      fixed("That task stays as it is. The items are not listed again, whatever the params say.", { same: true }),
+      fixed(
+        "That task stays as it is. The items are not listed again, whatever the params say.",
+        { same: true },
+        { count: earlier.total },
+      ),
     ],
-    documents: job.files && ["Upload documents", (own) => documents(job, own)],
-    job: job.has_items && ["Listed by the job", fixed("A worker finds them from the params.", {})],
+    documents: job.files && ["Upload documents", (own, tell) => documents(job, own, tell)],
+    job: job.has_items && mayList && ["Listed by the job", fixed("A worker finds them from the params.", {}, null)],
     pasted: ["Pasted", pastedItems],
     file: ["From a file", chosenFile],
   };
@@ -27,10 +37,12 @@ export function itemSource(job, state, earlier = null) {
     (name) => sources[name] && !(job.files && ["pasted", "file"].includes(name)),
   );
   const body = h("div", { class: "stack" });
-  let current;
+  let current, shown;
 
   function show(name) {
-    current = sources[name][1]((state[name] ??= {}));
+    shown?.abort();
+    const { signal } = (shown = new AbortController());
+    current = sources[name][1]((state[name] ??= {}), (number) => signal.aborted || counted(number));
     body.replaceChildren(current.element);
   }
 
@@ -47,5 +59,11 @@ export function itemSource(job, state, earlier = null) {
   show(first);
   body.oninput = () => clearFaults(body);
   const choice = h("fieldset", {}, h("legend", {}, "Items"), h("div", { class: "row" }, choices));
-  return { element: h("div", { class: "stack source" }, choice, body), read: () => current.read() };
+  async function read(wanted = shown.signal) {
+    const signal = AbortSignal.any([wanted, shown.signal]);
+    const items = await current.read(signal);
+    if (signal.aborted) throw new Refusal("Nothing was sent, since other items were chosen meanwhile.");
+    return items;
+  }
+  return { element: h("div", { class: "stack source" }, choice, body), read, stop: () => shown.abort() };
 }

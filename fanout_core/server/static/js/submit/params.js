@@ -40,7 +40,23 @@ export function paramsEditor(root, saved) {
 
   const read = () => (fields ? JSON.stringify(fields.read("params", true)) : paramsJson(text.value));
   show(saved);
-  return { element, read, save: () => (fields ? { value: fields.read("params", false) } : { text: text.value }) };
+  /** Refuse a param that is set, and that `unavailable` has a reason against. */
+  function check(unavailable) {
+    const value = parse(read());
+    for (const [name, reason] of Object.entries(unavailable)) {
+      const unset = [undefined, null, false, "", [], {}, schema?.properties?.[name]?.default].map((each) =>
+        JSON.stringify(each),
+      );
+      if (!unset.includes(JSON.stringify(value[name]))) throw new Refusal("", "params", 422, { [name]: reason });
+    }
+  }
+
+  return {
+    element,
+    read,
+    check,
+    save: () => (fields ? { value: fields.read("params", false) } : { text: text.value }),
+  };
 }
 
 /** The JSON text of a JSON object, or of lines such as `name=text` and `name:=JSON`. */

@@ -1,17 +1,21 @@
 // A list of objects as a small table of controls.
 
-import { h } from "../dom.js";
-import { withFault } from "../parts/form.js";
+import { h, update } from "../dom.js";
+import { some } from "../format.js";
+import { clearFaults, withFault } from "../parts/form.js";
+import { notice } from "../parts/table.js";
+import { pastedRows } from "./pasting.js";
 
-/** `columns` describe the properties, and `controlFor(column, value)` makes a control as in schema.js. */
+/** `columns` describe the properties, and `controlFor(column, value, pasted)` makes a control as in schema.js. */
 export function rowsControl(schema, columns, value, controlFor) {
-  const body = h("tbody");
+  const body = h("tbody", { oninput: ({ target }) => target !== body && clearFaults(target.parentNode) });
+  const note = h("div", { class: "stack", role: "status" });
   const rows = new Map(); // From each row's element to its controls.
   const more = h("button", { type: "button", class: "repeats", onclick: () => focus(addRow({})) }, "Add a row");
   const focus = (row) => row.querySelector("input, select, textarea").focus();
 
-  function addRow(values) {
-    const controls = columns.map((column) => controlFor(column, values[column.name]));
+  function addRow(values, pasted = false) {
+    const controls = columns.map((column) => controlFor(column, values[column.name], pasted && column.name in values));
     const cell = ({ element }, index) =>
       h("td", { class: "whole labelled", "data-label": columns[index].title }, withFault(element));
     const remove = h("button", { type: "button", class: "quiet", onclick: () => removeRow(row) }, "Remove");
@@ -39,20 +43,26 @@ export function rowsControl(schema, columns, value, controlFor) {
     });
   }
 
-  // Several lines that are pasted into an empty row become rows, with the cells of a spreadsheet in order.
+  // Cells that are pasted into an empty row become rows.
   function pasteRows(event, row) {
-    const text = event.clipboardData.getData("text").trim();
-    if (!/[\n\t]/.test(text) || !isBlank(rows.get(row))) return;
+    const text = event.clipboardData.getData("text");
+    if (!/[\n\t]/.test(text.trim()) || !isBlank(rows.get(row))) return;
     event.preventDefault();
     removeRow(row);
-    for (const line of text.split(/\r?\n/).filter((each) => each.trim())) {
-      const cells = line.split("\t").map((each) => each.trim());
-      rows.get(addRow({})).forEach(({ element }, at) => {
-        const option = [...(element.options ?? [])].find(({ text }) => text === cells[at]?.toLowerCase());
-        if (element.options) element.value = option?.value ?? element.value;
-        else if (cells[at]) element.value = cells[at];
-      });
+    const pasted = pastedRows(text, columns);
+    for (const { element, read } of pasted.rows.flatMap((cells) => rows.get(addRow(cells, true)))) {
+      try {
+        read("", true);
+      } catch (error) {
+        element.ariaInvalid = "true";
+        element.nextElementSibling.textContent = error.message;
+      }
     }
+    update(
+      note,
+      pasted.headed && h("small", {}, "The first line was taken for headings."),
+      pasted.leftOut.length > 0 && notice("warn", `There is no column here for ${some(pasted.leftOut)}.`),
+    );
     body.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
@@ -69,7 +79,7 @@ export function rowsControl(schema, columns, value, controlFor) {
 
   function read(path, strict) {
     const filled = [...rows.values()].filter((controls) => !isBlank(controls));
-    if (!filled.length) return schema.needed || schema.default?.length ? [] : undefined;
+    if (!filled.length) return [];
     return filled.map((controls, index) =>
       Object.fromEntries(valuesOf(controls, `${path}.${index}`, strict).map((each, at) => [columns[at].name, each])),
     );
@@ -80,5 +90,5 @@ export function rowsControl(schema, columns, value, controlFor) {
     h("th", { scope: "col", class: choices && "short" }, title, h("small", {}, description));
   const last = h("th", { scope: "col" }, h("span", { class: "unseen" }, "Remove"));
   const top = h("thead", {}, h("tr", {}, columns.map(head), last));
-  return { element: [h("table", { class: "rows", "aria-label": schema.title }, top, body), more], read };
+  return { element: [h("table", { class: "rows", "aria-label": schema.title }, top, body), note, more], read };
 }

@@ -4,10 +4,11 @@
 // gives its value, or undefined if it is to be left out. Text that is no such value is refused if `strict`, and is
 // otherwise wrapped, so that a draft can keep it.
 
-import { Refusal, parse } from "../api.js";
+import { Refusal } from "../api.js";
 import { h } from "../dom.js";
 import { isObject } from "../format.js";
-import { checkbox, field, group, select } from "../parts/form.js";
+import { checkbox, field, group } from "../parts/form.js";
+import { choice, fitsAList, json, list, scalar, tick, yesOrNo } from "./inputs.js";
 import { rowsControl } from "./rows.js";
 
 const UNREAD = "\0unread";
@@ -46,8 +47,8 @@ export function fits(schema, value, root) {
   }
   if (schema.type === "array") {
     const each = resolve(schema.items ?? {}, root);
-    const whole = (entry) => entry !== null && entry !== "" && !(typeof entry === "string" && /\n|^\s|\s$/.test(entry));
-    return Array.isArray(value) && value.every((entry) => whole(entry) && fits(each, entry, root));
+    if (!Array.isArray(value) || !value.every((entry) => entry !== null && fits(each, entry, root))) return false;
+    return !isScalar(each) || fitsAList(value);
   }
   if (["integer", "number"].includes(schema.type)) return typeof value === "number" || JSON.isRawJSON?.(value);
   return typeof value === schema.type;
@@ -66,12 +67,22 @@ function labelled(schema, given, root, depth) {
   const each = schema.type === "array" && resolve(schema.items ?? {}, root);
   const nested = schema.properties && !schema.nullable;
   if ((nested || each?.properties) && depth < DEEPEST && fits(schema, value, root) && !value?.[UNREAD]) {
+    const cell = (column, held, pasted) =>
+      control({ ...column, inRow: true }, pasted ? { [UNREAD]: held } : held, root);
     const inner = nested
       ? objectControl(schema, value, root, depth + 1)
-      : rowsControl(schema, properties(each, root), value, (column, cell) => control(column, cell, root));
+      : rowsControl(schema, properties(each, root), value, cell);
     const content = h("div", { class: nested && "stack nested" }, inner.element);
     const element = group(schema.title, content, schema.description);
-    return { element, read: (path, strict) => inner.read((element.name = path), strict) };
+    const shown = () => JSON.stringify(inner.read("", false));
+    const first = shown();
+    function read(path, strict) {
+      // As in `control`. Left alone, it is also left out, unless it has to be there or holds a slip from a draft.
+      const untouched = shown() === first && !first.includes(JSON.stringify(UNREAD));
+      const now = inner.read((element.name = path), strict);
+      return untouched && (given !== undefined || !schema.needed) ? given : now;
+    }
+    return { element, read };
   }
   const { element, read } = control(schema, given, root);
   if (element.type === "checkbox") return { element: checkbox(schema.title, element, schema.description), read };
@@ -82,96 +93,45 @@ function labelled(schema, given, root, depth) {
 /** One control with no label. What has no control of its own is typed as JSON. */
 function control(schema, given, root) {
   const value = given === undefined ? schema.default : given;
-  const { element, get } = chooseControl(schema, value, root);
-  if (value?.[UNREAD] !== undefined) element.value = value[UNREAD];
+  const unread = value?.[UNREAD];
+  const input = chooseInput(schema, unread === undefined ? value : undefined, root);
+  const { element, set = (text) => (element.value = text), text = () => element.value } = input;
+  if (unread !== undefined) set(unread);
+  const first = unread === undefined ? text() : null;
+
+  function get() {
+    // A control shows null, "" and [] alike, and may not show all of a value. So only an edit changes one.
+    if (text() === first && (given !== undefined || !schema.needed)) return first ? value : given;
+    const typed = input.get();
+    if (typed !== undefined) return typed;
+    // Left out, a field that was emptied would get its default back.
+    if (schema.nullable) return null;
+    return schema.needed ? undefined : { string: "", array: [], object: {} }[schema.enum ? null : schema.type];
+  }
+
   function read(path, strict) {
     element.name = path;
     try {
-      const typed = get();
-      if (typed !== undefined) return typed;
+      return get();
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
       if (strict) throw new Refusal(error.message, path);
-      return { [UNREAD]: element.value };
+      return { [UNREAD]: text() };
     }
-    // Left out, a field that was emptied would get its default back.
-    if (schema.nullable && (schema.needed || schema.default != null)) return null;
-    return schema.default == null ? undefined : { string: "", array: [] }[schema.type];
   }
   return { element, read };
 }
 
-function chooseControl(schema, value, root) {
+function chooseInput(schema, value, root) {
+  const blank = schema.default === undefined || schema.nullable || value === null ? "" : null;
   if (!fits(schema, value, root)) return json(value);
-  if (schema.enum) return choice(schema, schema.enum, value, String);
-  if (schema.type === "boolean" && schema.nullable)
-    return choice(schema, [true, false], value, (on) => (on ? "yes" : "no"));
+  if (schema.enum) return choice(schema.enum, value, { blank });
   if (schema.type === "boolean") {
-    const element = h("input", { type: "checkbox", checked: value === true });
-    return { element, get: () => element.checked || (schema.needed || value != null ? false : undefined) };
+    // A box has no third state, for null or for a default that the schema does not tell.
+    const twoStates = !schema.nullable && (schema.needed || schema.default !== undefined);
+    return twoStates && !schema.inRow ? tick(value === true) : yesOrNo(value, blank);
   }
   if (isScalar(schema)) return scalar(schema, value);
   const each = schema.type === "array" && resolve(schema.items ?? {}, root);
   return each && isScalar(each) && each.type !== "boolean" ? list(each, value) : json(value);
-}
-
-function choice(schema, choices, value, label) {
-  const element = select({}, Object.fromEntries(choices.map((each, index) => [index, label(each)])));
-  if (schema.default === undefined || schema.nullable) element.prepend(h("option", { value: "" }));
-  element.value = choices.includes(value) ? choices.indexOf(value) : "";
-  return { element, get: () => choices[element.value] };
-}
-
-function scalar(schema, value) {
-  const element =
-    schema.type !== "string" || schema.format === "date"
-      ? h("input", { type: schema.format === "date" ? "date" : "text", autocomplete: "off" })
-      : growing();
-  element.value = value == null ? "" : asText(value);
-  if (schema.examples?.length) element.placeholder = `Such as ${asText(schema.examples[0])}`;
-  const first = element.value;
-  function get() {
-    if (element.value === first && value != null && !value[UNREAD]) return value;
-    return element.value.trim() ? fromText(schema, element.value.replace(/\n+$/, "")) : undefined;
-  }
-  return { element, get };
-}
-
-function list(each, value) {
-  const element = growing();
-  const texts = Array.isArray(value) ? value.map(asText) : [];
-  element.value = texts.some((text) => text.includes(",")) ? `${texts.join("\n")}\n` : texts.join(", ");
-  element.placeholder = each.enum ? each.enum.join(", ") : "a, b, c";
-  element.title = "Separate them with commas, or put one on each line.";
-  function get() {
-    const parts = element.value.split(element.value.includes("\n") ? "\n" : ",").map((part) => part.trim());
-    return parts.some(Boolean) ? parts.filter(Boolean).map((part) => fromText(each, part)) : undefined;
-  }
-  return { element, get };
-}
-
-function json(value) {
-  const element = h("textarea", { rows: 3, spellcheck: "false", placeholder: "JSON" });
-  element.value = value == null ? "" : JSON.stringify(value, null, 2);
-  function get() {
-    try {
-      return element.value.trim() ? parse(element.value) : undefined;
-    } catch (error) {
-      throw new SyntaxError(`This is not JSON: ${error.message}`);
-    }
-  }
-  return { element, get };
-}
-
-// An input would drop the line breaks of a pasted prompt.
-const growing = () => h("textarea", { class: "growing", rows: 1 });
-const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-
-function fromText({ type }, typed) {
-  if (type !== "integer" && type !== "number") return typed;
-  const text = typed.trim();
-  if (/^[-+]?\d+$/.test(text)) return parse(`${BigInt(text)}`);
-  if (type === "integer") throw new SyntaxError("Give a whole number, in digits only.");
-  if (/^[-+\d.e]+$/i.test(text) && Number.isFinite(Number(text))) return Number(text);
-  throw new SyntaxError("Give a number, such as 1.5.");
 }

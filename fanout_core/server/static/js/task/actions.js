@@ -6,8 +6,9 @@ import { plain, several } from "../format.js";
 import { link } from "../location.js";
 import { ask } from "../parts/dialog.js";
 import { field, select } from "../parts/form.js";
+import { askToAdd } from "./adding.js";
 import { callsLink, providersOf } from "./calls.js";
-import { askToAdd, askToDelete, askToRetry, stepsOfFailures } from "./editing.js";
+import { askToDelete, askToRetry, stepsOfFailures } from "./editing.js";
 import { resumeWithBudget } from "./spending.js";
 
 const FORMATS = { csv: "CSV", xlsx: "Excel", jsonl: "JSON Lines" };
@@ -15,7 +16,7 @@ const FORMATS = { csv: "CSV", xlsx: "Excel", jsonl: "JSON Lines" };
 let steering = null; // A press counts for nothing while the last one is on its way.
 
 /** `steered` gets the task as the server answers with it. */
-export function actions(life, task, steered) {
+export function actions(life, task, steered, compare) {
   const post = async (action, body) => steered(await send("POST", `tasks/${task.id}/${action}`, body));
   const refused = (action) => (error) =>
     ask({ title: `Could not ${action} the task`, content: h("p", {}, plain(error.message)) });
@@ -24,8 +25,8 @@ export function actions(life, task, steered) {
       .catch(refused(action))
       .finally(() => (steering = null)));
   const add = () =>
-    get("jobs", {}, life).then(
-      (jobs) => askToAdd(task, jobs.find(({ name }) => name === task.job) ?? {}, steered),
+    Promise.all([get("jobs", {}, life), get(`tasks/${task.id}/options`, {}, life)]).then(
+      ([jobs, options]) => askToAdd(task, jobs.find(({ name }) => name === task.job) ?? {}, options, steered),
       refused("add to"),
     );
   const tryAgain = async () => {
@@ -54,6 +55,7 @@ export function actions(life, task, steered) {
     retry && button("retry", retry, tryAgain, true),
     root && task.total !== null && task.state !== "cancelling" && button("add", "Add items", add),
     task.total > 0 && h("a", { class: "button writes", href: link("submit", { like: task.id }) }, "Rerun"),
+    task.total > 0 && h("button", { "data-key": "compare", onclick: compare }, "Compare"),
     h("button", { "data-key": "download", onclick: () => chooseDownload(task) }, "Download"),
     task.closed_at && !task.finishing && root && button("delete", "Delete", () => askToDelete(task)),
   );

@@ -2,32 +2,58 @@
 
 import { h } from "../dom.js";
 import { isObject, sentence, shorten } from "../format.js";
+import { adjusting } from "../location.js";
 import { table } from "../parts/table.js";
 
 const IN_A_LIST = { answers: 3, characters: 240 };
 const IN_FULL = { answers: Infinity, characters: Infinity };
 
-/** Of a result, only what these tables show; null if it has no fields. */
-export function answersOf(result) {
-  if (!isObject(result?.fields) || !Object.keys(result.fields).length) return null;
-  const own = (part, name) => (isObject(part) && Object.hasOwn(part, name) ? part[name] : null);
-  const answer = ([name, value]) => {
-    const [sources, warning] = [own(result.answers, name), own(result.warnings, name)];
-    return [name, { value, sources: Array.isArray(sources) ? sources.filter(isObject) : [], warning }];
+const has = (part, name) => isObject(part) && Object.hasOwn(part, name);
+const own = (part, name, otherwise = null) => (has(part, name) ? part[name] : otherwise);
+
+/**
+ * Of an item, only what is shown of each field; null if it has none. `said` is the handler's value, as its column has it,
+ * and `value` a person's if there is one. An item with no result has blanks for the fields that were `asked`.
+ */
+export function answersOf({ result, correction }, asked = []) {
+  const names = isObject(result?.fields) ? Object.keys(result.fields) : result === null ? [...asked] : [];
+  const answer = (name) => {
+    const [field, sources] = [own(result?.fields, name), own(result?.answers, name)];
+    const said = own(result?._columns, name, field);
+    const [value, corrected] = [own(correction, name, said), has(correction, name)];
+    return {
+      said,
+      value,
+      corrected,
+      accepted: corrected && result !== null && JSON.stringify(value) === JSON.stringify(said),
+      joined: !Array.isArray(said) && (result === null || has(result._columns, name)),
+      isList: Array.isArray(field),
+      sources: Array.isArray(sources) ? sources.filter(isObject) : [],
+      warning: own(result?.warnings, name),
+    };
   };
-  return new Map(Object.entries(result.fields).map(answer));
+  return names.length ? new Map(names.map((name) => [name, answer(name)])) : null;
 }
 
-export const needsChecking = (answers) => [...(answers?.values() ?? [])].some(({ warning }) => warning);
+export const isToCheck = ({ warning, corrected }) => Boolean(warning) && !corrected;
 
-export function answerCell(answer) {
-  return answer && [valueOf(answer, IN_A_LIST), sourcesOf(answer, IN_A_LIST)];
+/** `change` is how it differs from the first task of a rerun, if it does. */
+export function answerCell(position, name, answer, change) {
+  const was = change && shorten(words(change.expected), IN_A_LIST.characters);
+  return (
+    answer && [
+      valueOf(position, name, answer, IN_A_LIST),
+      change &&
+        h("small", { class: "changed" }, h("span", { class: "badge accent" }, "changed"), ` from ${was || "nothing"}`),
+      sourcesOf(answer, IN_A_LIST),
+    ]
+  );
 }
 
-export function answersTable(answers) {
+export function answersTable(position, answers) {
   const columns = [
     { title: "Field", width: "22%", narrow: "whole", cell: ([name]) => name },
-    { title: "Value", width: "26%", narrow: "whole", cell: ([, answer]) => valueOf(answer, IN_FULL) },
+    { title: "Value", width: "26%", narrow: "whole", cell: (pair) => valueOf(position, ...pair, IN_FULL) },
     { title: "Quotation", narrow: "whole", cell: ([, answer]) => [sourcesOf(answer, IN_FULL), warningOf(answer)] },
   ];
   return h(
@@ -37,45 +63,56 @@ export function answersTable(answers) {
   );
 }
 
-function words(value) {
+export function words(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (Array.isArray(value)) return value.map(words).join("; ");
-  return typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+  return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 }
 
-const disagree = ({ value, sources }) =>
-  !Array.isArray(value) && new Set(sources.map((each) => words(each.value))).size > 1;
+export function quotation({ value, quote, page, verified }, { withValue, characters = Infinity, after }) {
+  return h(
+    "blockquote",
+    { class: verified === false && "unverified" },
+    withValue && h("strong", {}, `${shorten(words(value), characters)} `),
+    quote && `“${shorten(words(quote), characters)}”`,
+    page != null && h("cite", {}, ` page ${words(page)}`),
+    verified === false && h("cite", { class: "warn" }, " not in the document"),
+    after && [" ", after],
+  );
+}
 
-function valueOf(answer, { characters }) {
-  const { value, sources, warning } = answer;
+const disagree = ({ isList, sources }) => !isList && new Set(sources.map((each) => words(each.value))).size > 1;
+
+function marksOf(answer) {
+  const { corrected, accepted, sources, warning } = answer;
+  if (corrected) return [accepted ? "accepted" : "corrected"];
   const marks = [disagree(answer) && "parts disagree", sources.some((each) => each.verified === false) && "unverified"];
-  const badges = (marks.some(Boolean) ? marks : [warning && "check"]).filter(Boolean);
+  return (marks.some(Boolean) ? marks : [warning && "check"]).filter(Boolean);
+}
+
+function valueOf(position, name, answer, { characters }) {
+  const { value, warning, corrected } = answer;
+  const text = shorten(words(value), characters);
+  const link = { ...adjusting({ check: position, field: name }), title: "See it in its document, or correct it" };
+  const badge = { class: `badge ${corrected ? "good" : "warn"}`, title: warning && words(warning) };
   return h(
     "div",
     { class: "value" },
-    value === null ? h("span", { class: "muted" }, "not found") : h("strong", {}, shorten(words(value), characters)),
-    badges.map((mark) => [" ", h("span", { class: "badge warn", title: warning && words(warning) }, mark)]),
+    h("a", link, text.trim() ? h("strong", {}, text) : h("span", { class: "muted" }, "not found")),
+    marksOf(answer).map((mark) => [" ", h("span", badge, mark)]),
   );
 }
 
 function sourcesOf(answer, { answers, characters }) {
-  const differing = disagree(answer);
-  const shown = answer.sources.filter(({ quote }) => quote || differing);
-  const source = ({ value, quote, page, verified }) =>
-    h(
-      "blockquote",
-      { class: verified === false && "unverified" },
-      differing && h("strong", {}, `${shorten(words(value), characters)} `),
-      quote && `“${shorten(words(quote), characters)}”`,
-      page != null && h("cite", {}, ` page ${words(page)}`),
-      verified === false && h("cite", { class: "warn" }, " not in the document"),
-    );
+  // Beside a person's value, a quotation says which value it was given for.
+  const withValue = disagree(answer) || (answer.corrected && !answer.accepted);
+  const shown = answer.sources.filter(({ quote }) => quote || withValue);
   return [
-    shown.slice(0, answers).map(source),
+    shown.slice(0, answers).map((source) => quotation(source, { withValue, characters })),
     shown.length > answers && h("small", {}, `and ${shown.length - answers} more`),
   ];
 }
 
-function warningOf({ warning }) {
-  return warning && h("small", { class: "warn" }, sentence(words(warning)));
+function warningOf(answer) {
+  return isToCheck(answer) && h("small", { class: "warn" }, sentence(words(answer.warning)));
 }

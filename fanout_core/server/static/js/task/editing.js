@@ -1,45 +1,18 @@
 // The dialogs that change a task after its submission. `steered` gets the task as the server answers with it.
 
-import { Refusal, get, send } from "../api.js";
+import { get, send } from "../api.js";
 import { h } from "../dom.js";
 import { count, several, some } from "../format.js";
 import { link } from "../location.js";
 import { ask } from "../parts/dialog.js";
-import { field, formData, group, select } from "../parts/form.js";
-import { inFormTerms } from "../submit/item_file.js";
-import { itemSource } from "../submit/item_source.js";
+import { field, group, select } from "../parts/form.js";
 import { providersOf } from "./calls.js";
 
 const STEPS_OFFERED = 40;
 const ITEMS_LOOKED_AT = 5; // Of those to redo, for the providers that they called.
 
-// What has been typed or chosen for each task, so that closing the dialog loses nothing.
-const additions = new Map();
-
 const name = (task) => `${task.job} #${task.id}`;
 const confirm = (text, tone = "primary") => [h("button", { type: "submit", class: tone }, text)];
-
-/** `job` is the task's, as /jobs describes it. */
-export function askToAdd(task, job, steered) {
-  if (!additions.has(task.id)) additions.set(task.id, {});
-  const items = itemSource(job, additions.get(task.id));
-  const about = "Items that the task already has are skipped. A pasted item or a row with no key is always added.";
-  const changed = select({}, { refuse: "Add nothing", replace: "Replace that item, and run it afresh", keep: "Skip it" });
-  ask({
-    title: `Add items to ${name(task)}`,
-    content: [h("p", {}, about), items.element, field("If a known key has other data", changed)],
-    buttons: confirm("Add the items"),
-    async act() {
-      const { file, upload } = await items.read();
-      const answer = file
-        ? await send("POST", `tasks/${task.id}/add/upload`, formData({ ...file, changed: changed.value })).catch(inFormTerms)
-        : await send("POST", `tasks/${task.id}/add`, { upload, changed: changed.value });
-      steered(answer);
-      if (answer.changed === 0) throw new Refusal("Nothing was added: the task has all of these items.", "items");
-      additions.delete(task.id);
-    },
-  });
-}
 
 /** The steps and the providers whose answers the first failed item has stored, which a retry would use again. */
 export async function stepsOfFailures(task) {

@@ -1,9 +1,10 @@
 // One item in full, in a dialog. The URL names it by its position, as `?item=`, or as `?key=`.
 
 import { get } from "../api.js";
+import { askedFields } from "../checking/value_input.js";
 import { h, update } from "../dom.js";
 import { moment, several } from "../format.js";
-import { adjust, here, link, watch } from "../location.js";
+import { adjust, adjusting, here, link, watch } from "../location.js";
 import { ask } from "../parts/dialog.js";
 import { amounts } from "../parts/money.js";
 import { badge } from "../parts/progress.js";
@@ -50,7 +51,7 @@ export function showLinkedItem(life, task, redone) {
         return Infinity;
       }
       found = await get(`${path}/item`, { key: row.key }, signal);
-      update(about, content(found));
+      update(about, content(task(), found));
       if (isOpen(found) && document.activeElement === redo) body.focus();
       redo.hidden = isOpen(found) || Boolean(task().parent);
       await calls.read(found.key, signal);
@@ -60,18 +61,23 @@ export function showLinkedItem(life, task, redone) {
   return () => reload?.();
 }
 
-function content(item) {
+function content(task, item) {
   const attempts = h("span", { class: "muted" }, several(item.attempts, "attempt"));
   const spent = item.spent && h("span", { class: "muted" }, `Spent ${amounts(item.spent)}`);
   const subtasks = item.subtasks.map((id) => h("a", { href: link(`tasks/${id}`) }, `Subtask #${id}`));
-  const answers = answersOf(item.result);
+  const source =
+    typeof item.data?.path === "string" && h("a", adjusting({ check: item.position }), "Open the document");
+  const answers = answersOf(item, item.state === "failed" ? askedFields(task).keys() : []);
   const result = item.state === "succeeded" && valueBlock("Result", item.result);
   return [
-    h("p", { class: "row" }, h("code", {}, item.key), badge(item), attempts, spent, subtasks),
+    h("p", { class: "row" }, h("code", {}, item.key), badge(item), attempts, spent, source, subtasks),
     item.sleeps_until && notice("accent", `Sleeping until ${moment(item.sleeps_until)}.`),
     item.on_item_error && valueBlock("Error of on_item", item.on_item_error),
     item.error !== null && valueBlock(item.state === "failed" ? "Error" : "Latest error", item.error),
-    answers ? [answersTable(answers), h("details", {}, h("summary", {}, "The whole result"), result)] : result,
+    answers
+      ? [answersTable(item.position, answers), result && h("details", {}, h("summary", {}, "The whole result"), result)]
+      : result,
+    item.correction && !answers && valueBlock("Corrections", item.correction),
     "previous_result" in item && valueBlock("Result before the redo", item.previous_result),
     valueBlock("Data", item.data),
     Object.keys(item.steps).length > 0 && valueBlock("Stored steps", item.steps),

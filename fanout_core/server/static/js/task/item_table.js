@@ -1,7 +1,7 @@
 // A page of items as a table. Only a preview of each is kept; the dialog reads one in full.
 
 import { h } from "../dom.js";
-import { count, shorten } from "../format.js";
+import { count, shorten, some } from "../format.js";
 import { adjusting } from "../location.js";
 import { amounts } from "../parts/money.js";
 import { badge } from "../parts/progress.js";
@@ -17,12 +17,12 @@ export function toRow(item) {
   const error = item.state === "succeeded" || item.error === null ? null : shorten(item.error, PREVIEW);
   const on_item_error = item.on_item_error && `on_item: ${shorten(item.on_item_error, PREVIEW)}`;
   const note = typeof item.result?.note === "string" && shorten(item.result.note, PREVIEW);
-  const answers = answersOf(item.result);
+  const answers = answersOf(item, Object.keys(item.correction ?? {}));
   const data = item.data === "null" ? null : shorten(item.data, PREVIEW); // The start of its JSON.
   return { ...item, data, result: brief(item.result), error, on_item_error, answers, note };
 }
 
-/** `selected` is the set of keys that are ticked, and `changed` is called when it has changed. */
+/** `selected` is the set of keys that are ticked, or null if none may be. `changed` is called when it has changed. */
 export function itemTable(rows, selected, changed) {
   function key(row) {
     const name = row.key.trim() ? shorten(row.key, PREVIEW) : JSON.stringify(row.key);
@@ -31,15 +31,17 @@ export function itemTable(rows, selected, changed) {
       changed();
     }
     const box = { type: "checkbox", class: "writes", "aria-label": `Select ${name}`, onclick };
-    const tick = h("input", {
-      ...box,
-      checked: selected.has(row.key),
-      disabled: isOpen(row) && !selected.has(row.key),
-    });
+    const tick =
+      selected &&
+      h("input", {
+        ...box,
+        checked: selected.has(row.key),
+        disabled: isOpen(row) && !selected.has(row.key),
+      });
     return h("div", { class: "key" }, tick, h("a", adjusting({ item: row.position }), name));
   }
 
-  const fields = [...new Set(rows.flatMap((row) => [...(row.answers?.keys() ?? [])]))];
+  const fields = [...new Set(rows.flatMap((row) => (row.result && row.answers ? [...row.answers.keys()] : [])))];
   const columns = fields.length
     ? answerColumns(key, fields)
     : plainColumns(
@@ -59,6 +61,8 @@ function plainColumns(key, spends) {
   const outcome = (row) => [
     preview(row.error ?? row.result, row.error ? "bad" : ""),
     preview(row.on_item_error, "warn"),
+    row.changes?.size > 0 && h("small", { class: "changed accent" }, `Changed: ${some([...row.changes.keys()])}`),
+    row.correction && h("small", { class: "good" }, `Corrected: ${some(Object.keys(row.correction))}`),
   ];
   return [
     { title: "Key", width, cell: key },
@@ -83,7 +87,7 @@ function answerColumns(key, fields) {
     ...fields.map((name) => ({
       title: name,
       narrow: "whole labelled",
-      cell: (row) => answerCell(row.answers?.get(name)),
+      cell: (row) => answerCell(row.position, name, row.answers?.get(name), row.changes?.get(name)),
     })),
   ];
 }

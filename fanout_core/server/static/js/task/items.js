@@ -1,6 +1,9 @@
 // A task's items: searched, filtered, paged, and selected for a redo.
 
 import { get } from "../api.js";
+import { showLinkedCheck } from "../checking/checker.js";
+import { remainingBar } from "../checking/remaining.js";
+import { askedFields } from "../checking/value_input.js";
 import { h, update } from "../dom.js";
 import { count, plain } from "../format.js";
 import { adjust, adjusting, here, watch } from "../location.js";
@@ -8,7 +11,6 @@ import { allOr, select } from "../parts/form.js";
 import { pager } from "../parts/pager.js";
 import { empty, loading } from "../parts/table.js";
 import { poll, restAfter } from "../polling.js";
-import { needsChecking } from "./answers.js";
 import { askToRedo } from "./editing.js";
 import { showLinkedItem } from "./item.js";
 import { itemTable, toRow } from "./item_table.js";
@@ -17,7 +19,7 @@ const PAGE = 25;
 const POLL_MS = 2000;
 const TYPING_MS = 250; // A search starts after this long without a key.
 const STATES = ["pending", "processing", "succeeded", "failed", "cancelled"];
-const TO_CHECK = "check"; // In place of a state: the results that have warnings.
+const TO_CHECK = "check"; // In place of a state: the results that have answers to check.
 const NO_FILTER = { q: null, state: null, error: null, cursor: null };
 
 export function goToItems() {
@@ -44,12 +46,13 @@ export function itemsPanel(life, task, steered) {
   const selection = h("div", { class: "row selection" });
   const body = h("div", {}, loading());
   const pages = pager("Pages of items", adjust);
+  const remaining = remainingBar(life, task, () => reloadPage());
   const selected = new Set();
   let typing;
   let asked = true; // The filter has changed, and what is on screen does not answer it.
 
   const reloadPage = poll(life, POLL_MS, async (signal) => {
-    const { id, closed_at, total } = task();
+    const { id, closed_at, total, parent, rerun_of } = task();
     const { q, state, error, cursor } = here().query;
     const scanned = (upto) =>
       asked && update(body, loading(`Searched ${count(upto)} of ${count(total ?? upto)} items…`));
@@ -63,14 +66,20 @@ export function itemsPanel(life, task, steered) {
       return Infinity;
     }
     const { rows, next } = page;
+    if (rerun_of) await markChanges(id, rows, signal);
     asked = false;
-    toCheck.hidden &&= !rows.some((row) => row.answers);
+    if (state === TO_CHECK || rows.some((row) => row.answers) || askedFields(task()).size) {
+      toCheck.hidden = false;
+      remaining.start();
+    }
     update(
       body,
-      rows.length ? itemTable(rows, selected, drawSelection) : nothing(task(), q || state || error || cursor),
+      rows.length
+        ? itemTable(rows, parent ? null : selected, drawSelection)
+        : nothing(task(), q || state || error || cursor),
     );
     pages.show(next);
-    // A full page of successes cannot change.
+    // A full page of successes changes only by an edit, for which the view calls `reload`.
     const final =
       rows.length === PAGE && !state && !q && rows.every((row) => row.state === "succeeded" && !row.on_item_error);
     if (closed_at || final) return Infinity;
@@ -102,6 +111,7 @@ export function itemsPanel(life, task, steered) {
   function reload() {
     reloadPage();
     reloadItem();
+    remaining.reload();
   }
 
   search.oninput = () => {
@@ -125,19 +135,23 @@ export function itemsPanel(life, task, steered) {
     reloadPage();
   });
   const reloadItem = showLinkedItem(life, task, redone);
+  showLinkedCheck(life, task, reload);
 
   const filters = h("div", { class: "row filters" }, search, state);
   const heading = h("div", { class: "row spread" }, h("h2", {}, "Items"), filters);
   const attributes = { id: "items", class: "card stack", "aria-label": "Items", tabindex: -1 };
-  return { element: h("section", attributes, heading, errorFilter, body, selection, pages.element), reload };
+  return {
+    element: h("section", attributes, heading, remaining.element, errorFilter, body, selection, pages.element),
+    reload,
+  };
 }
 
 /** The server stops searching after a moment, so one page may take many requests. An exact key comes first of all. */
 async function readPage(id, { q, state, error }, cursor, signal, scanned) {
-  const filter = { error, state: state === TO_CHECK ? "succeeded" : state };
+  const filter = state === TO_CHECK ? { error, to_check: true } : { error, state };
   const read = async (query) => {
     const { items, next_cursor } = await get(`tasks/${id}/items`, { ...filter, ...query, brief: true }, signal);
-    return [items.map(toRow).filter((row) => state !== TO_CHECK || needsChecking(row.answers)), next_cursor];
+    return [items.map(toRow), next_cursor];
   };
   const [exact] = q && !cursor ? await read({ key: q }) : [[]];
   const rows = [];
@@ -146,6 +160,16 @@ async function readPage(id, { q, state, error }, cursor, signal, scanned) {
     rows.push(...found.filter((row) => row.key !== q));
     if (next === null || rows.length === PAGE) return { rows: [...exact, ...rows], next };
     scanned(Number((cursor = next)) + 1);
+  }
+}
+
+/** Give each row its `changes` from the first task of a rerun, by column. */
+async function markChanges(id, rows, signal) {
+  const positions = rows.flatMap((row) => (row.state === "succeeded" ? `position=${row.position}` : []));
+  if (!positions.length) return;
+  const { differences } = await get(`tasks/${id}/changes?${positions.join("&")}`, {}, signal);
+  for (const row of rows) {
+    row.changes = new Map(differences.filter(({ key }) => key === row.key).map((each) => [each.column, each]));
   }
 }
 

@@ -24,6 +24,7 @@ export function title(task) {
     name,
     state,
     task.has_subtasks && h("a", { href: link("tasks", { parent: task.id }) }, "Subtasks"),
+    task.rerun_of && h("a", { href: link(`tasks/${task.rerun_of}`) }, `A rerun of task #${task.rerun_of}`),
     task.parent && h("p", { class: "muted" }, "A subtask of the item ", maker, ` in task #${task.parent}`),
   );
 }
@@ -40,7 +41,7 @@ export function summary(task, run) {
     entry("To do", left === null ? "–" : count(left)),
     entry(task.closed_at ? "Mean rate" : "Rate", speed ? rate(speed) : "–"),
     entry("Working time", run?.seconds == null ? "–" : duration(run.seconds)),
-    !task.closed_at && entry("Time left", speed && left ? duration(left / speed) : "–"),
+    !task.closed_at && entry("Time left", timeLeft(task, speed && left / speed, run?.dueIn)),
   ];
   const share = h("span", { class: "muted" }, task.total !== null && `${percent(task)}%`);
   return [
@@ -55,6 +56,13 @@ export function summary(task, run) {
     unusedBudget(task) && notice("warn", unusedBudget(task)),
     task.finish_error && notice("bad", finishError(task.finish_error)),
   ];
+}
+
+/** The rate says nothing of items that sleep or wait for a retry, nor of a task that has stood still for longer. */
+function timeLeft(task, atThisRate, dueIn) {
+  if (task.state !== "processing" || needsHelp(task)) return "–";
+  if (dueIn > (atThisRate ?? 0)) return `≥ ${duration(dueIn)}`;
+  return atThisRate && !(task.waiting?.idle_seconds > Math.max(atThisRate, IDLE_SECONDS)) ? duration(atThisRate) : "–";
 }
 
 export function details(task) {

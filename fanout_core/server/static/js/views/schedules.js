@@ -43,12 +43,12 @@ function next({ active, next_at }) {
   return [moment(next_at), h("small", {}, left > 0 ? `in ${duration(left)}` : "due now")];
 }
 
-function last({ last_at, last_task, last_state, skipped_at, error }) {
+function last({ last_at, last_task, last_state, last_succeeded, last_failed, skipped_at, error }) {
   return [
     last_task && [
       h("a", { href: link(`tasks/${last_task}`) }, `Task #${last_task}`),
       " ",
-      badge({ state: last_state }),
+      badge({ state: last_state, succeeded: last_succeeded, failed: last_failed }),
     ],
     h("small", {}, last_at ? moment(last_at) : "It has not run yet"),
     skipped_at && h("small", { class: "warn" }, `Skipped on ${moment(skipped_at)}: ${error}`),

@@ -2,6 +2,7 @@
 
 import { Refusal, address, find, get, send } from "../api.js";
 import { h, update } from "../dom.js";
+import { count, sentence, several } from "../format.js";
 import { here, link, watch } from "../location.js";
 import { allOr, bound, field, form, formData, select, wholeNumber } from "../parts/form.js";
 import { budgetField, budgetText } from "../parts/money.js";
@@ -15,6 +16,8 @@ import { providersOf } from "../task/calls.js";
 
 const POLL_MS = 2000; // While no worker has declared a job.
 const RARE = ["key", "group", "priority", "max_failed", "refresh"];
+
+const latestSettings = new WeakMap(); // For each draft, what reads the last form that was built for it.
 
 export function submitView(life) {
   const card = h("div", { class: "card stack", tabindex: -1 }, loading());
@@ -71,7 +74,7 @@ function newDraft(origin, earlier, options, job) {
   const { group, priority, max_failed, budget, sample } = options;
   const texts = { group, priority: priority || null, max_failed, budget: budgetText(budget), sample };
   const params = { [earlier.job]: { value: earlier.params } };
-  return { origin, like: earlier.id, job: earlier.job, params, items: {}, ...texts };
+  return { origin, like: earlier.id, job: earlier.job, params, items: {}, ofUploads: options.of_uploads, ...texts };
 }
 
 function submitForm(life, jobs, draft, earlier) {
@@ -90,8 +93,10 @@ function submitForm(life, jobs, draft, earlier) {
   const budget = budgetField(input("budget"), "Such as usd=50. The task pauses before it would pass it.");
   const called = h("span");
   const refreshHint = ["Their names, with commas between. What they have stored is not used.", called];
-  if (earlier) providersOf(earlier).then((names) => names.length && called.append(` That task called: ${names.join(", ")}.`));
-  let params, items, submitted;
+  if (earlier)
+    providersOf(earlier).then((names) => names.length && called.append(` That task called: ${names.join(", ")}.`));
+  const plan = h("span", { role: "status", "aria-label": "What will run" });
+  let params, items, number, submitted;
 
   function showJob() {
     const chosen = jobs[job.selectedIndex - 1];
@@ -102,7 +107,13 @@ function submitForm(life, jobs, draft, earlier) {
     const carried = !chosen.params_schema && params && "text" in params.save() ? params.save() : {};
     draft.job = chosen.name;
     params = paramsEditor(chosen.params_schema, draft.params[draft.job] ?? carried);
-    items = itemSource(chosen, draft.items, earlier?.job === draft.job ? earlier : null);
+    const again = earlier?.job === draft.job;
+    items?.stop();
+    items = itemSource(chosen, draft.items, {
+      earlier: again && earlier,
+      mayList: !(again && draft.ofUploads),
+      counted: showPlan,
+    });
     ofJob.replaceChildren(items.element, params.element);
   }
 
@@ -112,11 +123,8 @@ function submitForm(life, jobs, draft, earlier) {
     keepDraft(draft);
   }
 
-  async function submit() {
-    if (submitted) return;
-    if (!params) throw new Refusal("Choose a job.", "job");
-    keep();
-    const typed = params.read();
+  /** All but the items, as it stands now. */
+  function settings() {
     const options = {
       key: key.value.trim() || null,
       group: group.value.trim() || null,
@@ -125,24 +133,58 @@ function submitForm(life, jobs, draft, earlier) {
       budget: budget.read(),
       sample: wholeNumber(sample),
     };
-    const name = draft.job;
-    const { same, upload, file } = await items.read();
     const afresh = refresh.value.split(",").flatMap((step) => step.trim() || []);
+    return { name: draft.job, typed: params.read(), options, afresh };
+  }
+
+  async function submit() {
+    if (submitted) return;
+    if (!params) throw new Refusal("Choose a job.", "job");
+    keep();
+    const before = settings();
+    params.check((await get("jobs")).find(({ name }) => name === before.name)?.unavailable ?? {});
+    const { same, upload, file } = await items.read();
+    // An upload may take minutes, and go on through a visit to another view. What was typed meanwhile applies.
+    const { name, typed, options, afresh } = latestSettings.get(draft)();
+    if (name !== before.name) throw new Refusal("Nothing was submitted, since another job was chosen meanwhile.");
     if (afresh.length && !same) throw new Refusal("This is only for the same items as the earlier task.", "refresh");
     const fileContent = file && [file, file.file.name, file.file.lastModified, draft.items.pasted?.text];
     options.key ??= keyFor(draft, JSON.stringify([name, typed, options, same, upload, fileContent, afresh]));
     const json = (more) => `{"params":${typed},${JSON.stringify({ ...options, ...more }).slice(1)}`;
-    const fields = { ...options, job: name, params: typed, budget: JSON.stringify(options.budget), ...file };
     const task = await (
       file
-        ? send("POST", "tasks/upload", formData(fields)).catch(inFormTerms)
-        : send("POST", same ? `tasks/${earlier.id}/rerun` : "tasks", json(same ? { refresh: afresh } : { job: name, upload }))
+        ? sendFile({ ...options, job: name, params: typed, budget: JSON.stringify(options.budget), ...file })
+        : send(
+            "POST",
+            same ? `tasks/${earlier.id}/rerun` : "tasks",
+            json(same ? { refresh: afresh } : { job: name, upload }),
+          )
     ).catch(withAdvice);
     submitted = true;
     dropDraft(draft);
     if (!life.aborted) location.assign(link(`tasks/${task.id}`));
   }
 
+  // A file goes in one request with the settings. Of those, only a budget can follow it, so the rest are locked.
+  async function sendFile(fields) {
+    const locked = [...element.elements].filter((each) => each.name && each.name !== "budget" && !each.elements);
+    for (const each of locked) each.disabled = true;
+    try {
+      const task = await send("POST", "tasks/upload", formData(fields)).catch(inFormTerms);
+      await withLateBudget(task, fields.budget, budget);
+      return task;
+    } finally {
+      for (const each of locked) each.disabled = false;
+    }
+  }
+
+  function showPlan(now = number) {
+    number = now;
+    update(plan, whatWillRun(number, /^\d+$/.test(sample.value.trim()) ? Number(sample.value) : 0));
+  }
+
+  latestSettings.set(draft, settings);
+  sample.addEventListener("input", () => showPlan());
   job.value = jobs.some(({ name }) => name === draft.job) ? draft.job : "";
   job.oninput = showJob;
   showJob();
@@ -169,7 +211,13 @@ function submitForm(life, jobs, draft, earlier) {
     ),
   ];
   const button = h("button", { type: "submit", class: "primary" }, "Submit task");
-  const buttons = h("div", { class: "row" }, button, h("span", { class: "muted while-busy" }, "Sending and checking…"));
+  const buttons = h(
+    "div",
+    { class: "row" },
+    button,
+    plan,
+    h("span", { class: "muted while-busy" }, "Sending and checking…"),
+  );
   const element = form({ class: "stack sections" }, content, buttons, submit);
   element.oninput = keep;
   // Removing a row changes the params with no input event.
@@ -181,4 +229,25 @@ function withAdvice(error) {
   if (error.status === 0)
     error.message += ". Submit again: if the task was made, that opens it and makes no second one.";
   throw error;
+}
+
+/** A budget that is half typed pauses the task, since someone meant to bound it. */
+async function withLateBudget(task, sent, budget) {
+  try {
+    if (JSON.stringify(budget.read()) !== sent)
+      await send("POST", `tasks/${task.id}/resume`, { budget: budget.read() });
+  } catch {
+    await send("POST", `tasks/${task.id}/pause`).catch(() => {}); // It may have ended.
+  }
+}
+
+/** `number` is as an item source tells it. */
+function whatWillRun(number, sample) {
+  if (number && !number.count && !number.more) return null;
+  const all = number && `${number.more ? "more than " : ""}${several(number.count, "item")}`;
+  const pauses = sample > 0 && (!number || number.more || sample < number.count);
+  if (pauses) return `${count(sample)} of ${all ?? "the items that the job lists"} will run, and then the task pauses.`;
+  return all
+    ? sentence(`${all} will run.`)
+    : "All items that the job lists will run. A sample shows their number first.";
 }

@@ -1,9 +1,10 @@
 // One task. Counters and log lines come from its event stream, and the rest is polled.
 
 import { get } from "../api.js";
+import { comparePanel } from "../checking/comparing.js";
 import { h, update } from "../dom.js";
 import { link } from "../location.js";
-import { empty, loading } from "../parts/table.js";
+import { empty, loading, notice } from "../parts/table.js";
 import { poll } from "../polling.js";
 import { actions } from "../task/actions.js";
 import { chart } from "../task/chart.js";
@@ -18,6 +19,7 @@ import { details, summary, title } from "../task/summary.js";
 
 // Why a task waits changes within seconds. One that is done changes only if someone else retries it.
 const [OPEN_MS, DONE_MS] = [2000, 10_000];
+const EDITS = ["add", "redo", "retry", "correct"]; // The types of the log lines that tell of them.
 
 export function taskView(life, id) {
   const root = h("div", { class: "stack" }, loading());
@@ -62,11 +64,13 @@ function taskPanels(life, root, stored, reload) {
   const failures = failuresPanel(life, task);
   const failedRuns = failedRunsPanel(life, task);
   const items = itemsPanel(life, task, steered);
+  const comparison = comparePanel(life, task);
+  const told = h("div", { class: "stack", role: "status", "aria-label": "Last edit" });
 
   const reloadHistory = poll(life, OPEN_MS, async (signal) => {
     const closed = stored.closed_at !== null;
-    const { points, working_seconds } = await get(`tasks/${id}/history`, {}, signal);
-    run = { ...latestRun(points), seconds: working_seconds };
+    const { points, working_seconds, last_due_in } = await get(`tasks/${id}/history`, {}, signal);
+    run = { ...latestRun(points), seconds: working_seconds, dueIn: last_due_in };
     update(rate, chart(run));
     draw();
     return closed ? Infinity : OPEN_MS;
@@ -79,7 +83,10 @@ function taskPanels(life, root, stored, reload) {
       draw();
       if (moved) reload();
     },
-    log: log.add,
+    log(line) {
+      log.add(line);
+      if (EDITS.includes(line.type)) items.reload();
+    },
     reset: log.gap,
     done(status) {
       streamed = null;
@@ -91,14 +98,16 @@ function taskPanels(life, root, stored, reload) {
     },
   });
 
-  function steered(answer) {
+  /** `words` may say what an edit did. */
+  function steered(answer, words) {
+    update(told, words && notice("good", words));
     show(answer);
     reload();
   }
 
   function draw() {
     const now = task();
-    update(heading, title(now), actions(life, now, steered));
+    update(heading, title(now), actions(life, now, steered, comparison.open));
     update(overview, summary(now, run));
   }
 
@@ -119,6 +128,8 @@ function taskPanels(life, root, stored, reload) {
   document.title = `${stored.job} #${id} · Fanout`;
   root.replaceChildren(
     heading,
+    told,
+    comparison.element,
     overview,
     skipped.element,
     pair,
