@@ -83,7 +83,8 @@ class RunAnswers:
             return
         replayed = sum(each.replayed for each in given)
         before = (int(name.removeprefix(_REPLAYED)) for name in _earlier(run) if name.startswith(_REPLAYED))
-        if replayed > max(before, default=0):
+        # A loop of calls that never ends gets further each time, and only a timeout stops it.
+        if replayed > max(before, default=0) and not (run.scope.timeout.expired or isinstance(error, TimeoutError)):
             run.notes.progressed = True
             run.wait_for_storing(run.session.steps.save(run.claim, f"{_REPLAYED}{replayed}", "null", None))
         if grading.may_be_bad_value(error) and grading.grade(error, run.job.permanent).kind == "other":

@@ -149,7 +149,7 @@ class StepClient:
         """Returns how many requests its answers should soon bring. A cached value brings its copy as well."""
         if not (batch := self._reads[:_READ_BATCH]):
             return 0
-        first = {r.claim.token: r for r in batch if r.claim.earlier_steps is None}
+        first = {r.claim.token: r for r in reversed(batch) if r.claim.earlier_steps is None}
         values = steps.load(
             self._db,
             [(r.claim.task_id, r.claim.position, r.name, r.cache, first.get(r.claim.token) is r) for r in batch],
