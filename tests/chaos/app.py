@@ -241,14 +241,14 @@ def read(response, run):
 def ask(item, ctx):
     with logged_run() as claim:
         for request in requests_of(item.data, claim):
-            read(client().post(**request), claim.token)
+            read(client.post(**request), claim.token)
         return conclude(item.data, ctx, claim)
 
 
 async def ask_async(item, ctx):
     with logged_run() as claim:
         for request in requests_of(item.data, claim):
-            read(await async_client().post(**request), claim.token)
+            read(await async_client.post(**request), claim.token)
         return conclude(item.data, ctx, claim)
 
 
@@ -302,7 +302,7 @@ HANDLERS = {"async": follow_script_async, "batched": follow_scripts, "asking": a
 
 app = Fanout()
 llm = app.provider("llm", concurrency=sum(ASKING.values()) - 2, prices=PRICES)
-client, async_client = cache(llm.client), cache(llm.async_client)
+client, async_client = llm.client(), llm.async_client()
 for name, concurrency in PER_GROUP.items():
     app.limit(name, concurrency=concurrency, per_group=True)
 for name, concurrency in CONCURRENCY.items():

@@ -24,6 +24,7 @@ class BillingVendor(Vendor):
 
     def __init__(self, seed):
         super().__init__()
+        self._server.handle_error = lambda *_: None  # Its clients are killed in the middle of their requests.
         self.instead = self._decide
         self._rng = random.Random(f"vendor {seed}")
         self._spoilt = set()
