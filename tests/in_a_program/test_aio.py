@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 DECLARATIONS = {
     Fanout: {"queue", "limit", "schedule", "job"},
-    Job: {"items", "on_item", "on_finish", "on_pause"},
+    Job: {"items", "on_item", "on_finish", "on_pause", "workbook", "unavailable"},
     Task: set(),
 }
 

@@ -25,7 +25,7 @@ from tests.support.fleet import ROOT
 PINNED = Path(__file__).with_name("surface.txt")
 DOCUMENTED_FUNCTIONS = [
     (fanout_core.files, "read_items"),
-    (fanout_core.files, "write_results", "Export"),
+    (fanout_core.files, "write_results"),
     (fanout_core.upkeep, "sweep"),
 ]
 
@@ -47,6 +47,7 @@ def python_names():
                 yield from _members(path, value)
     for module, name in DOCUMENTED_FUNCTIONS:
         yield from _parameters(f"python {module.__name__}.{name}", getattr(module, name))
+    yield from _members("python fanout_core.files.Export", fanout_core.files.Export)
     broker = type(fanout_workers.app.broker)
     for method in (broker.enqueue, broker.enqueue_many):
         yield from _parameters(f"python app.broker.{method.__name__}", method)
