@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fanout_core import Context, PauseTask, PermanentError
+from fanout_core import Context, PauseTask, PermanentError, Provider
 
 from . import llm
 from .parts import split
 from .prompt import request_for
+from .refusals import Refused
 from .results import Reading
 from .settings import CACHE_SECONDS, Settings
 
@@ -27,6 +28,7 @@ class Asker:
     """Asks for the fields in the task's params."""
 
     ctx: Context
+    provider: Provider
     settings: Settings
 
     async def read(self, text: str, start: int = 0, overruns: int = 0) -> list[Reading]:
@@ -41,14 +43,14 @@ class Asker:
                     self.ctx.log(f"{error}; reading these {len(text):,} characters in smaller parts")
                     # Stored like an answer, so that no later run sends this request again.
                     return {"fits": error.fits, "overran": error.overran}
-                if isinstance(error.__cause__, llm.Refused):
+                if isinstance(error.__cause__, Refused):
                     await self._pause_unless_others_pass()
                 raise PermanentError(f"{error}, for a text of {len(text):,} characters: {error.advice}") from None
-            except llm.Refused as error:
-                if error.may_be_about_the_text:
-                    await self._pause_unless_others_pass()
+            except Refused:
+                await self._pause_unless_others_pass()
                 raise
 
+        # The step is what other tasks reuse, since its key is the same in whatever form a server takes the request.
         reply = await self.ctx.astep("ask", ask, key=[self.settings.llm_server, request], cache=CACHE_SECONDS)
         if "said" in reply:
             return [Reading(start, reply["said"], reply.get("doubt"))]
@@ -60,27 +62,28 @@ class Asker:
         return readings
 
     async def _call(self, request: dict[str, Any]) -> dict[str, Any]:
-        model, room = (self.settings.llm_server, self.settings.llm_model), self.settings.llm_max_output_tokens
-        # An error that leaves this block slows the limit down, holds it or pauses the task, for every worker.
-        async with self.ctx.limit("llm"):
-            if model not in _wordy:
-                room = min(room, _ROOM + _ROOM_FOR_A_FIELD * len(self.ctx.params.fields))
-            completion = await llm.complete(request, self.settings, self.ctx.idempotency_key, room)
-        # Before the answer is judged: a useless one is paid for too.
-        self.ctx.spend(**self.settings.cost(completion.tokens_in, completion.tokens_out))
-        if completion.met_its_bound:
+        model, most = (self.settings.llm_server, self.settings.llm_model), self.settings.llm_max_output_tokens
+
+        async def is_wordy() -> bool:
+            return model in _wordy
+
+        # A later run must send the same request, in whatever process, to get the answer that is stored for it.
+        wordy = await self.ctx.astep("room", is_wordy, key=request)
+        for room in [most] if wordy else [min(most, _ROOM + _ROOM_FOR_A_FIELD * len(self.ctx.params.fields)), most]:
+            completion = await llm.complete(self.provider, request, self.settings, self.ctx.idempotency_key, room)
+            if not completion.has_usage:
+                self.ctx.spend(**self.settings.cost(completion.tokens_in, completion.tokens_out))
+            if not completion.met_its_bound:
+                break
             _wordy.add(model)
-            return await self._call(request)
         return {"said": completion.said(self.ctx.params), "doubt": completion.doubt}
 
     async def _pause_unless_others_pass(self) -> None:
         """A 400 or a 403 may be about one document or about them all. The same request on a harmless text tells."""
         try:
             await self._call(request_for(_HARMLESS_TEXT, self.ctx.params, self.settings))
-        except (llm.Refused, llm.TooLong) as error:
-            if isinstance(error, llm.Refused) and not error.may_be_about_the_text:
-                raise
-            if isinstance(error, llm.Refused) or error.__cause__:
+        except (Refused, llm.TooLong) as error:
+            if isinstance(error, Refused) or error.__cause__:
                 raise PauseTask(f"{error}, whatever the document: {error.advice}, then resume the task") from None
         except (llm.MalformedAnswer, PermanentError):
             pass  # The request was accepted.

@@ -11,11 +11,10 @@ from fanout_core.documents import SUFFIXES, list_folder
 
 from . import workbook
 from .asking import Asker
-from .llm import PAUSING_STATUSES
 from .params import DocumentParams, Questions, SyntheticParams
 from .parts import split
 from .results import Reading, build_result
-from .settings import CACHE_SECONDS, Settings, read_settings
+from .settings import CACHE_SECONDS, Settings, provider_options, read_settings
 from .texts import MAX_TEXT_BYTES, Text
 
 # Bytes of a part's text as JSON.
@@ -28,7 +27,7 @@ app = Fanout()
 app.queue("extract", concurrency=10)
 app.queue("synthetic", concurrency=100)
 app.limit("parser", concurrency=2)
-app.limit("llm", concurrency=5, pause_on=tuple(PAUSING_STATUSES))
+llm = app.provider("llm", concurrency=5, **provider_options())
 
 
 # OCR takes seconds for each page of a book. The reader and the LLM's calls have bounds of their own.
@@ -45,7 +44,7 @@ async def extract_documents(item: Item, ctx: Context) -> dict[str, Any]:
     if not (params.fields and document.text):
         readings = []
     elif len(document.text) <= settings.llm_max_characters:
-        readings = await Asker(ctx, settings).read(document.text)
+        readings = await Asker(ctx, llm, settings).read(document.text)
     else:
         readings = await read_in_parts(document.text, ctx, settings)
     return await asyncio.to_thread(build_result, document, readings, params)
@@ -74,7 +73,7 @@ async def extract_part(item: Item, ctx: Context) -> list[Reading]:
     """Ask about one part of a long document. extract_documents submits this job by itself."""
     match item.data:
         case {"text": str(text), "start": int(start)}:
-            return await Asker(ctx, read_settings()).read(text, start)
+            return await Asker(ctx, llm, read_settings()).read(text, start)
     raise PermanentError("this is not a part of a document: submit extract_documents instead")
 
 

@@ -1,34 +1,19 @@
 """One call to an OpenAI-compatible chat endpoint, and what each kind of answer means."""
 
-import asyncio
 import json
-import logging
 import re
-import ssl
 import uuid
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from fanout_core import PauseTask, PermanentError
-from fanout_core.model.grading import grade
+from fanout_core import PermanentError, Provider
 
-from .extras import documents_extra
 from .params import Questions
 from .prompt import read_content
+from .refusals import MAX_RESPONSE_BYTES, parsed, refusal_in
 from .settings import Settings
 
-# Bytes. Several times the longest answer that the default bound allows, with its reasoning.
-MAX_RESPONSE_BYTES = 256 * 1024
-# Every other item would be refused in the same way, so these pause the task until someone has put it right.
-PAUSING_STATUSES = {
-    401: "check FANOUT_LLM_API_KEY",
-    402: "add credit or raise the quota",
-    404: "check FANOUT_LLM_URL and FANOUT_LLM_MODEL",
-    405: "check FANOUT_LLM_URL",
-}
 # Few servers have a code for it.
 _ABOUT_LENGTH = re.compile(
     r"context[ _](length|size|window)|too long|request too large|exceed(s|ed)? .{0,40}(token|max length)"
@@ -45,22 +30,6 @@ _changes: dict[tuple[str, ...], dict[str, Any]] = {}
 
 class MalformedAnswer(Exception):
     """The answer is not the JSON that was asked for. It is transient: the next one may be."""
-
-
-class Refused(Exception):
-    """An HTTP error. Fanout reads `status_code`, `headers` and `body` to decide whether to retry, and when."""
-
-    def __init__(self, message: str, status_code: int, headers: Mapping[str, str], body: dict[str, Any]) -> None:
-        super().__init__(message)
-        self.status_code, self.headers, self.body = status_code, headers, body
-
-    @property
-    def may_be_about_the_text(self) -> bool:
-        return grade(self).kind == "permanent" and self.status_code not in PAUSING_STATUSES
-
-    @property
-    def advice(self) -> str:
-        return "check FANOUT_LLM_API_KEY, FANOUT_LLM_MODEL and your credit"
 
 
 class TooLong(Exception):
@@ -82,13 +51,17 @@ class Completion:
     settings: Settings
 
     def __post_init__(self) -> None:
-        self._reply = _parsed(self.body)
+        self._reply = parsed(self.body)
         self._read, self._written = self._usage("prompt_tokens"), self._usage("completion_tokens")
         # With no figures from the server, a budget still needs some.
         self.tokens_in = self._read or sum(len(each["content"].encode()) for each in self.request["messages"]) // 4
         self.tokens_out = len(self.body) // 4 if self._written is None else self._written
         # Some servers leave a model's reasoning out of all but the total.
         self.tokens_out = max(self.tokens_out, (self._usage("total_tokens") or 0) - self.tokens_in)
+
+    @property
+    def has_usage(self) -> bool:
+        return self._read is not None or self._usage("total_tokens") is not None
 
     @property
     def met_its_bound(self) -> bool:
@@ -142,7 +115,9 @@ class Completion:
         return count if type(count) is int and 0 <= count < 10**9 else None
 
 
-async def complete(request: dict[str, Any], settings: Settings, idempotency_key: str, room: int) -> Completion:
+async def complete(
+    provider: Provider, request: dict[str, Any], settings: Settings, idempotency_key: str, room: int
+) -> Completion:
     """Send the request, for an answer of at most `room` tokens, in the form that this server takes."""
     # A server may take one task's schema and refuse another's.
     asked = (settings.llm_server, settings.llm_model, json.dumps(request.get("response_format")))
@@ -152,8 +127,8 @@ async def complete(request: dict[str, Any], settings: Settings, idempotency_key:
         # Ollama would use a temperature of 1.
         whole = request | {"temperature": 0} | changes | ({bound: room} if bound else {})
         sent = {name: value for name, value in whole.items() if value is not None}
-        status, headers, body = await _post(sent, settings, idempotency_key)
-        if not (refusal := _refusal(status, headers, body, settings)):
+        status, body = await _post(provider, sent, settings, idempotency_key)
+        if not (refusal := refusal_in(status, body, settings)):
             if changes:
                 _changes[asked] = changes
             return Completion(sent, body, settings)
@@ -169,12 +144,8 @@ async def complete(request: dict[str, Any], settings: Settings, idempotency_key:
             bound = None  # The model has less room than the bound, and that now ends the answer.
         elif is_400 and (change := _change_for(reason, sent)):
             changes |= change
-        elif (is_400 and too_long) or refusal.status_code == 413 or reason.startswith("Request too large"):
+        elif (is_400 and too_long) or refusal.status_code == 413:
             raise TooLong(str(refusal)) from refusal
-        elif 300 <= status < 400:
-            raise PauseTask(f"{refusal}: check FANOUT_LLM_URL, then resume the task")
-        elif grade(refusal).kind == "outage" and refusal.status_code in (400, 403, 429):  # No wait cures a spent quota.
-            raise PauseTask(f"{refusal}: {PAUSING_STATUSES[402]}, then resume the task")
         else:
             raise refusal
 
@@ -201,68 +172,16 @@ def _was_cut(text: str, tokens: int) -> bool:
     return tokens < 0.9 * max(words, unspaced / 3) or any(-2 <= tokens - 2**power <= 4 for power in range(11, 21))
 
 
-def _refusal(status: int, headers: Mapping[str, str], body: bytes, settings: Settings) -> Refused | None:
-    """The error in an answer. A gateway that has already sent its 200 puts the real status in the body."""
-    reply = _parsed(body)
-    problem = reply.get("error")
-    with suppress(LookupError, TypeError):
-        problem = problem or reply["choices"][0]["error"]
-    if status < 300 and not problem:
-        return None
-    problem = problem if isinstance(problem, dict) else {"message": problem} if problem else reply
-    problem = {**problem, "message": problem.get("message") or body.decode(errors="replace") or "no reason given"}
-    if status < 300 and re.fullmatch("[45][0-9][0-9]", str(problem.get("code"))):
-        status = int(problem["code"])
-    elif status < 300 and problem.get("type") == "invalid_request_error":
-        status = 400
-    message = f"the LLM answered {status} ({settings.quote(problem['message'])})"
-    if advice := PAUSING_STATUSES.get(status):
-        message += f": {advice}, then resume the task"
-    return Refused(message, status, headers, problem)
+async def _post(provider: Provider, request: dict[str, Any], settings: Settings, item_key: str) -> tuple[int, bytes]:
+    """The provider waits out 429s and outages, so what comes back is an answer or a refusal for good."""
+    from .transport import client_of  # Here, so that the app imports quickly.
 
-
-def _parsed(body: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        match json.loads(body):
-            case dict(reply) | [dict(reply)]:  # Gemini puts its errors in a list.
-                return reply
-    return {}
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    """Loading these is the only part of a client that is slow to make."""
-    import httpx
-
-    # httpx logs every request's URL, which can hold a password.
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-    return httpx.create_ssl_context()
-
-
-async def _post(request: dict[str, Any], settings: Settings, item_key: str) -> tuple[int, Mapping[str, str], bytes]:
-    with documents_extra():
-        import httpx
-
-    url = httpx.URL(settings.require_llm())
-    url = url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+    settings.require_llm()
+    address, mark, query = settings.llm_base_url.partition("?")
     content = json.dumps(request)
     headers = {"Content-Type": "application/json", "Idempotency-Key": str(uuid.uuid5(uuid.UUID(item_key), content))}
     if settings.llm_api_key:
         headers["Authorization"] = f"Bearer {settings.llm_api_key.get_secret_value()}"
-    body = bytearray()
-    try:
-        # httpx would time each read alone, and some gateways send blank lines for as long as the model is stuck.
-        async with (
-            httpx.AsyncClient(verify=_certificates(), timeout=None) as client,
-            asyncio.timeout(settings.llm_timeout),
-            client.stream("POST", url, content=content, headers=headers) as response,
-        ):
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_RESPONSE_BYTES:
-                    break
-    except TimeoutError:
-        raise TimeoutError(f"the LLM did not answer within {settings.llm_timeout:g} s (FANOUT_LLM_TIMEOUT)") from None
-    except httpx.RequestError as error:
-        raise ConnectionError(f"no answer from the LLM at {url.netloc.decode()}: {settings.quote(error)}") from None
-    return response.status_code, response.headers, bytes(body)
+    url = f"{address}/chat/completions{mark}{query}"
+    response = await client_of(provider, settings).post(url, content=content, headers=headers)
+    return response.status_code, response.content

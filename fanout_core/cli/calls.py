@@ -48,7 +48,7 @@ def calls(
 
 def summary(call: Call) -> str:
     """A call on one line, without its bodies."""
-    tokens = call.tokens is not None and f"{call.tokens:,} tokens"
+    tokens = None if call.tokens is None else f"{call.tokens:,} tokens"
     cost = "price unknown" if call.usd is None else f"{money.readable(call.usd)} usd"
     return ", ".join(filter(None, (call.provider, call.model, tokens, cost, f"{call.seconds:.1f} s", _note(call))))
 

@@ -5,16 +5,22 @@ import logging
 import socket
 import traceback
 from base64 import b64encode
+from decimal import Decimal
 
+import httpx2
 import pytest
 
+from fanout_core import Fanout
 from fanout_core.model.errors import PauseTask, PermanentError
 from fanout_core.model.grading import grade
+from fanout_core.model.response import HttpError
 from fanout_core.testing import ItemRun, call_handler
 from fanout_workers import asking, extract_documents
 from fanout_workers import llm as calling
-from fanout_workers.jobs import app, extract_part
-from fanout_workers.llm import MAX_RESPONSE_BYTES, MalformedAnswer, Refused
+from fanout_workers.jobs import extract_part
+from fanout_workers.llm import MalformedAnswer
+from fanout_workers.refusals import MAX_RESPONSE_BYTES, Refused
+from fanout_workers.settings import provider_options
 from tests.support.llm import MockLLM, Reply, completion, extract, refusal
 
 ANSWER = '{"total": "12", "date": null}'
@@ -50,10 +56,6 @@ def failure(kind, match=None):
     with pytest.raises(kind, match=match) as caught:
         ask()
     return caught.value
-
-
-def pauses(error):
-    return isinstance(error, PauseTask) or grade(error).status in app.catalog.limits["llm"].pause_on
 
 
 def test_the_official_client_understands_the_mock(llm):
@@ -119,11 +121,44 @@ def test_a_text_that_does_not_fit_is_read_whole_in_smaller_parts(llm, server):
 def test_a_retry_repeats_no_request_that_was_answered(llm):
     llm.rule = lambda body: refusal(503) if len(llm.requests) == 4 else runs_out_of_room(body)
     run = part(LONG)
-    with pytest.raises(Refused):
+    with pytest.raises(HttpError):
         run.call()
     run.call()
     answered = [text_of(request.body) for request in llm.requests if request.status == 200]
     assert len(answered) == len(set(answered))
+
+
+def test_a_server_that_reports_no_usage_still_spends(llm, monkeypatch):
+    monkeypatch.setenv("FANOUT_LLM_OUTPUT_PRICE", "1")
+    llm.script.append(Reply(200, completion(ANSWER).body | {"usage": None}))
+    (run := part("Total: 12")).call()
+    assert run.spent["tokens"] > run.spent["usd"] * 10**6 > 0
+
+
+@pytest.mark.parametrize(("price", "usd"), [("", Decimal("0.00072")), ("1", Decimal("0.004"))])
+def test_a_call_has_the_public_price_unless_the_settings_give_one(llm, monkeypatch, price, usd):
+    llm.model = "gpt-4o-mini"
+    monkeypatch.setenv("FANOUT_LLM_MODEL", llm.model)
+    monkeypatch.setenv("FANOUT_LLM_INPUT_PRICE", price)
+    (run := part("Total: 12")).call()
+    assert (run.spent, [call.usd for call in run.calls]) == ({"tokens": 4200, "usd": usd}, [usd])
+
+
+def test_the_provider_is_declared_with_the_address_and_the_key(llm, monkeypatch):
+    monkeypatch.setenv("FANOUT_LLM_URL", f"{llm.url}/chat/completions")
+    provider = Fanout().provider("llm", **provider_options())
+    assert (provider.url, provider.key()) == (llm.url, llm.key)
+    monkeypatch.setenv("FANOUT_LLM_TIMEOUT", "soon")
+    assert Fanout().provider("llm", **provider_options()).url is None
+
+
+def test_no_secret_of_the_url_is_on_record(llm, monkeypatch):
+    llm.key = None
+    monkeypatch.setenv("FANOUT_LLM_URL", llm.url.replace("//", "//user:hunter2@") + "?key=hunter3")
+    llm.script.append(refusal(400, "you are user:hunter2 at ?key=hunter3"))
+    with pytest.raises(Refused):
+        (run := part("Total: 12")).call()
+    assert len(run.calls) == 2 and "hunter" not in repr(run.calls)
 
 
 def test_a_count_that_leaves_out_cached_tokens_is_no_cut(llm):
@@ -299,14 +334,14 @@ def test_a_declined_document_fails_at_once(llm, reply):
 )
 def test_what_every_item_would_meet_pauses_the_task(llm, reply, advice):
     llm.rule = lambda body: reply
-    assert pauses(failure(Exception, advice))
+    failure(PauseTask, advice)
     assert len(llm.requests) <= 2
 
 
 @pytest.mark.parametrize(("status", "permanent"), [(400, True), (403, True), (500, False), (503, False)])
 def test_other_refusals_are_graded_by_status(llm, status, permanent):
     llm.script.append(refusal(status, "the server's reason"))
-    assert (grade(failure(Refused, "the server's reason")).kind == "permanent") == permanent
+    assert (grade(failure(Refused if permanent else HttpError, "the server's reason")).kind == "permanent") == permanent
 
 
 @pytest.mark.parametrize(
@@ -320,13 +355,13 @@ def test_other_refusals_are_graded_by_status(llm, status, permanent):
 )
 def test_an_error_inside_a_200_is_graded(llm, body, kind):
     llm.script.append(Reply(200, body))
-    assert grade(failure(Refused)).kind == kind
+    assert grade(failure((Refused, HttpError))).kind == kind
 
 
 def test_a_rate_limit_carries_its_delay(llm):
     llm.rate, llm.window = 1, 600
     ask()
-    error = failure(Refused)
+    error = failure(HttpError)
     assert (grade(error).status, grade(error).kind) == (429, "throttled")
     assert 0 < grade(error).retry_after <= 600
     assert [request.status for request in llm.requests] == [200, 429]
@@ -336,7 +371,7 @@ def test_a_rate_limit_carries_its_delay(llm):
 def test_an_answer_that_never_ends_times_out(llm, monkeypatch, reply):
     monkeypatch.setenv("FANOUT_LLM_TIMEOUT", "0.2")
     llm.script.append(reply)
-    assert grade(failure(TimeoutError, "FANOUT_LLM_TIMEOUT")).kind == "outage"
+    assert grade(failure(httpx2.ReadTimeout, "FANOUT_LLM_TIMEOUT")).kind == "outage"
 
 
 def test_an_endpoint_that_is_down_is_transient(monkeypatch):
@@ -344,7 +379,7 @@ def test_an_endpoint_that_is_down_is_transient(monkeypatch):
         not_listening.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FANOUT_LLM_URL", f"http://127.0.0.1:{not_listening.getsockname()[1]}")
         monkeypatch.setenv("FANOUT_LLM_MODEL", "mock")
-        assert grade(failure(ConnectionError, "127.0.0.1")).kind == "outage"
+        assert grade(failure(httpx2.ConnectError, "127.0.0.1")).kind == "outage"
 
 
 def test_no_url_is_a_clear_error(monkeypatch):
@@ -360,12 +395,12 @@ def test_a_key_may_end_in_a_newline(llm, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "value", "kind"),
     [
-        ("FANOUT_LLM_API_KEY", "sk-hunter2", Refused),
+        ("FANOUT_LLM_API_KEY", "sk-hunter2", PauseTask),
         ("FANOUT_LLM_API_KEY", "sk-hunter2\nsk", PermanentError),
         ("FANOUT_LLM_API_KEY", "“sk-hunter2”", PermanentError),
         ("FANOUT_LLM_URL", "ftp://user:hunter2@{host}/v1", PermanentError),
-        ("FANOUT_LLM_URL", "http://user:hunter2@{host}/v1", Refused),
-        ("FANOUT_LLM_URL", "http://{host}/wrong?key=hunter2", Refused),
+        ("FANOUT_LLM_URL", "http://user:hunter2@{host}/v1", PauseTask),
+        ("FANOUT_LLM_URL", "http://{host}/wrong?key=hunter2", PauseTask),
         ("FANOUT_LLM_TIMEOUT", "hunter2", PermanentError),
     ],
 )

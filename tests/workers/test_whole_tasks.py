@@ -11,11 +11,16 @@ from fanout_core import Conflict, files
 from fanout_core.api import operating
 from fanout_core.documents import reading
 from fanout_core.model import typed
+from fanout_core.runtime.run.steps import stored_name
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import call_handler
 from fanout_core.testing.throwaway import redirected
 from fanout_workers import app, extract_documents, synthetic
+from fanout_workers.jobs import extract_part
+from fanout_workers.params import Questions
+from fanout_workers.prompt import request_for
 from fanout_workers.samples import make_pdf, write_samples
+from fanout_workers.settings import read_settings
 from tests.documents.word_files import make_docx, paragraph
 from tests.support.llm import MockLLM, completion, refusal
 from tests.support.waiting import wait_until
@@ -95,6 +100,19 @@ def test_from_a_mixed_folder_to_a_checked_spreadsheet(folder, llm, parsed, monke
     assert (again.rerun(FIELDS).wait(60).succeeded, len(llm.requests), len(parsed)) == (4, 5, 1)
     again.redo(["a.pdf"], refresh=["ask"])
     assert (again.wait(60).succeeded, len(llm.requests), len(parsed)) == (4, 6, 1)
+    again.redo(["b.docx"], refresh=["llm"])
+    assert (again.wait(60).succeeded, len(llm.requests), len(parsed)) == (4, 7, 1)
+    assert [(call.provider, call.usd) for call in again.calls("b.docx")] == [("llm", Decimal("0.012"))]
+
+
+def test_an_answer_that_an_earlier_release_cached_is_not_paid_for_again(llm):
+    """Release 0.2.0 stored it in this form, as the step `ask` with this key."""
+    settings, questions = read_settings(), Questions(fields={"total": ""})
+    key = [settings.llm_server, request_for("Total: 1", questions, settings)]
+    said = {"total": {"value": "12", "quote": None}}
+    cache = {("extract_part", stored_name("ask", key)): json.dumps({"said": said})}
+    run = call_handler(extract_part, {"text": "Total: 1", "start": 0}, params=questions, cache=cache)
+    assert (run.result[0]["said"], llm.requests) == (said, [])
 
 
 def test_a_long_document_is_read_in_a_subtask_and_its_parts_are_paid_for_once(folder, llm, monkeypatch):
@@ -143,7 +161,7 @@ def test_a_folder_is_read_within_the_limit_and_the_corrupt_file_fails_alone(fold
     assert (items["scans/corrupt.pdf"].state, items["scans/corrupt.pdf"].attempts) == ("failed", 1)
     assert items["invoices/2025/0417.pdf"].result["fields"] == {"date": "2025-11-03", "total due": "€360.00"}
     assert items["invoices/2025/0417.pdf"].result.keys() >= {"pages", "text", "truncated", "llm_truncated"}
-    assert task.status().spent == {"tokens": 11 * 4200}
+    assert task.status().spent == {"tokens": 11 * 4200, "unpriced_calls": 11}
     assert items["scans/receipt.pdf"].result["fields"] == {"date": None, "total due": None}
     assert len({request.headers["Idempotency-Key"] for request in llm.requests}) == len(llm.requests) == 11
     assert max(request.running for request in llm.requests) <= 5
