@@ -29,11 +29,13 @@ def pieces(text: str, passage: str, least: float) -> list[Span]:
     wanted, searched = _key(passage), _key(text)
     spans, start = [], 0
     while start + _PIECE <= len(wanted):
-        size = bisect_right(range(1, len(wanted) - start + 1), False, key=lambda n: wanted[start:][:n] not in searched)
-        if size >= _PIECE:
+        size = 1
+        if wanted[start : start + _PIECE] in searched:
+            sizes = range(1, len(wanted) - start + 1)
+            size = bisect_right(sizes, False, key=lambda n: wanted[start : start + n] not in searched)
             place = searched.find(wanted[start : start + size])
             spans.append((place, place + size))
-        start += size if size >= _PIECE else 1
+        start += size
     enough = spans and sum(end - start for start, end in spans) >= least * len(wanted)
     return _in_text(text, sorted(spans)) if enough else []
 
