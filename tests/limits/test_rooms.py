@@ -50,7 +50,8 @@ def test_calls_share_statements_and_are_all_counted(app, url, start, monkeypatch
     assert ask.submit([0]).wait(30).succeeded == 1
     wait_until(lambda: query(url, "SELECT count(*) FROM fanout.limit_line") == [(0,)])
     assert len(syncs) < 200
-    assert query(url, "SELECT grants, granted_cost, answered FROM fanout.limit_state") == [(2000, 4000, 2000)]
+    wait_until(lambda: query(url, "SELECT answered FROM fanout.limit_state") == [(2000,)])
+    assert query(url, "SELECT grants, granted_cost FROM fanout.limit_state") == [(2000, 4000)]
     assert limit(app).spent == (4000 if bounds else 0)
 
 

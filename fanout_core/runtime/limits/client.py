@@ -102,11 +102,14 @@ class LimitClient:
         permit.resolve(None)
 
     def release(self, permit: Permit) -> None:
-        if permit.room:
-            return permit.room.give_back(permit)
-        if not permit.start.done():
-            permit.resolve(None)
-        self._inbox.put(partial(self._leave, permit))
+        if not permit.room:
+            if not permit.start.done():
+                permit.resolve(None)
+            self._inbox.put(partial(self._leave, permit))
+        elif permit.answered:
+            permit.room.give_back(permit)
+        else:  # It must not overtake the report of its failure.
+            self._inbox.put(partial(permit.room.give_back, permit))
 
     def report(self, permit: Permit, end: End, error: str = "") -> None:
         """Tell the limits how the permit's call failed. The database hears of it no later than of the release."""
@@ -188,12 +191,15 @@ class LimitClient:
         if (line := self._lines.get(identity)) is None:
             line = Line(next(self._numbers), *identity, [self._limits[name] for name in names], self._room_used)
             self._lines[identity] = self._by_number[line.number] = line
+            self._news.watch(line.keys)
         return line
 
     def _join(self, permit: Permit, again: bool = False) -> None:
         if again:
             self._leave(permit)
             permit.told = False
+        if permit.start.done():  # It has been called off, and may have been released already.
+            return
         line = self._line_for(permit, retake=again)
         if line.blocked and permit.outer:
             line = self._line_for(permit, retake=True)
@@ -252,11 +258,12 @@ class LimitClient:
             self._wake(0)
         self._last_number = number
         changed = self._news.hear(heard)
+        untold = {key for key, each in news.items() if each.started}  # Their ends had to wait for this reply.
         self._read_inbox()
         for line, head, request, answer in zip(lines, heads, requests, answers, strict=True):
             self._grant(line, head, answer, sent_at, heard[line.keys[0]].before[2])
             self._open_room(line, request, answer, sent_at)
-            if changed.intersection(line.keys):
+            if changed.intersection(line.keys) or (untold.intersection(line.keys) and not answer.room):
                 self._due[line] = None
             self._plan(line, request, answer)
         if not any(line.blocked for line in lines):

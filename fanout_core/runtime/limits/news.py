@@ -1,7 +1,7 @@
 """What a process has to tell its limits, and what it last learned of each, between the limit client's statements."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -20,6 +20,7 @@ class PendingNews:
     def __init__(self) -> None:
         self._news: defaultdict[str, News] = defaultdict(News)
         self._lessons: dict[str, Lesson] = {}
+        self._lines: Counter[str] = Counter()  # How many have each key.
         self._clock = time.time() - time.monotonic()  # How far the database's clock is ahead of the monotonic one.
         # Calls that started in a room get their marks from the next statement, and only then can their ends be told.
         self._unmarked: list[Permit] = []
@@ -28,9 +29,17 @@ class PendingNews:
     def lesson(self, key: str) -> Lesson:
         return self._lessons.get(key, _CALM)
 
+    def watch(self, keys: Iterable[str]) -> None:
+        self._lines.update(keys)
+
     def forget(self, keys: Iterable[str]) -> None:
-        for key in set(keys) - self._news.keys():
-            self._lessons.pop(key, None)
+        """A key's lesson goes with the last line that watches it."""
+        for key in keys:
+            self._lines[key] -= 1
+            if self._lines[key] <= 0:
+                del self._lines[key]
+                if key not in self._news:
+                    self._lessons.pop(key, None)
 
     def holds_any(self, keys: Iterable[str]) -> bool:
         return any(news.hold for news in map(self._news.get, keys) if news)

@@ -13,6 +13,7 @@ _EVIDENCE, _IN_A_ROW = 8, 5  # Refusals.
 _MOST_RANDOM = 0.5  # A larger share is never taken for chance.
 _RANDOM_FOR = 120.0  # Seconds, after which a slower pace is tried again.
 _FORGET_AFTER = 150  # Calls with no refusal.
+_IDLE = 20.0  # Seconds. A longer pause between two refusals is no measure of what the provider accepts.
 _CUT = 0.97
 _FIRST_GUESS = 8  # Calls a second.
 _SLOWEST = 0.2  # Calls a second, when every call is refused. That says little of a pace.
@@ -66,8 +67,10 @@ def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
             random_share=0, random_at=pace.random_at if now.at < pace.random_at + 2 * _RANDOM_FOR else 0
         )
     refused = [end for end in report.ends if end.kind == "refused" and end.start.calls > pace.lowered_after]
-    refusals = pace.refusals
+    refusals = Refusals() if any(end.kind == "failed" and end.probe for end in report.ends) else pace.refusals
     for end in refused:
+        if end.start.at - refusals.last.at > _IDLE + (end.start.cost - refusals.last.cost) / (pace.rate or math.inf):
+            refusals = Refusals()
         first, last = (refusals.first, refusals.last) if refusals.calls else (end.start, end.start)
         refusals = Refusals(
             refusals.calls + 1, refusals.cost + end.cost, min(first, end.start, key=_time), max(last, end.start)
