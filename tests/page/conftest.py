@@ -3,6 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import fanout_workers
+from fanout_core.testing.throwaway import redirected
 from tests.page.site import PATIENCE_MS, Site
 from tests.support.programs import require_program
 from tests.support.proxy import Proxy
@@ -27,6 +29,14 @@ def site(browser, fleet):
         site = Site(context, fleet)
         yield site
         assert site.complaints() == []
+
+
+@pytest.fixture
+def bundled(url, tmp_path, monkeypatch):
+    """The bundled app on the test's database, with a folder for uploads."""
+    monkeypatch.setenv("FANOUT_UPLOADS", str(tmp_path / "uploads"))
+    with redirected(fanout_workers.app, url):
+        yield fanout_workers.app
 
 
 @pytest.fixture

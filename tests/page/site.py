@@ -83,6 +83,24 @@ class Site:
     def submit(self):
         self.button("Submit task").click()
 
+    def paste(self, label, text):
+        self.control(label).evaluate(
+            """(control, text) => {
+                const clipboardData = new DataTransfer();
+                clipboardData.setData("text", text);
+                control.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true }));
+            }""",
+            text,
+        )
+
+    def drop(self, target, *paths):
+        target.scroll_into_view_if_needed()
+        box, browser = target.bounding_box(), self.context.new_cdp_session(self.page)
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            event = {"type": kind, "x": box["x"] + 10, "y": box["y"] + 10, "data": data}
+            browser.send("Input.dispatchDragEvent", event)
+
     def overflow(self):
         """How many pixels of the page or of a dialog lie beyond the right edge."""
         return self.page.evaluate(

@@ -37,15 +37,6 @@ def start_dev(site, llm):
     site.url = dev.wait_for_log("server_ready")[0]["url"]
 
 
-def drop(site, *paths):
-    zone = site.page.get_by_role("group", name="Documents")
-    zone.scroll_into_view_if_needed()
-    box, browser = zone.bounding_box(), site.context.new_cdp_session(site.page)
-    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
-    for kind in ("dragEnter", "dragOver", "drop"):
-        browser.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": data})
-
-
 @pytest.mark.slow
 def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
     page, main, dialog, rows = (
@@ -72,7 +63,7 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
         site.submit()
         expect(main).to_contain_text("None of these files can be read")
         site.button("Remove all").click()
-        drop(site, papers)
+        site.drop(page.get_by_role("group", name="Documents"), papers)
         expect(main).to_contain_text(re.compile("4 documents.*1 file of another kind will not be read: papers/notes"))
         site.control("Name, row 1").fill("size")
         site.control("Type, row 1").select_option("choice")

@@ -31,17 +31,6 @@ class Question(BaseModel):
     extra: dict[str, int] = {}
 
 
-def paste_into(control, text):
-    control.evaluate(
-        """(control, text) => {
-            const clipboardData = new DataTransfer();
-            clipboardData.setData("text", text);
-            control.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true }));
-        }""",
-        text,
-    )
-
-
 @pytest.mark.slow
 def test_params_get_controls_and_messages_nothing_is_lost_and_one_press_makes_one_task(site, app):
     page, main = site.page, site.page.get_by_role("main")
@@ -66,7 +55,7 @@ def test_params_get_controls_and_messages_nothing_is_lost_and_one_press_makes_on
         expect(site.control("Temperature")).to_have_value("0,7")
         site.control("Temperature").fill("0.7")
         site.control("Days").fill("31")
-        paste_into(site.control("Name, row 1"), "size\tNumber\nspare\ndesign\t\ttrial, cohort\n")
+        site.paste("Name, row 1", "size\tNumber\nspare\ndesign\t\ttrial, cohort\n")
         site.button("Remove row 2").click()
         site.button("Add a row").click()
         site.button("Add a row").click()

@@ -124,7 +124,7 @@ function report(found, differences, other, theirs, more) {
       narrow: "labelled",
       cell: ([name, { same, total }]) => meter(`Agreement of ${name}`, same, total),
     },
-    { title: "Of these", narrow: "whole", cell: ([, score]) => h("small", {}, remarks(score)) },
+    { title: "Remarks", untitled: true, narrow: "whole", cell: ([, score]) => h("small", {}, remarks(score)) },
   ];
   const value = (each) => shorten(words(each), CELL) || h("span", { class: "muted" }, "nothing");
   const gap = (text) => h("span", { class: "muted" }, text);

@@ -11,7 +11,7 @@ const LONGEST_PASSAGE = 1000; // The server's limit.
 export function sourceViewer(life, task) {
   const path = `tasks/${task.id}/document`;
   const find = h("input", {
-    type: "search",
+    enterkeyhint: "search",
     placeholder: "Find in the document",
     "aria-label": "Find in the document",
   });

@@ -140,10 +140,8 @@ export function itemsPanel(life, task, steered) {
   const filters = h("div", { class: "row filters" }, search, state);
   const heading = h("div", { class: "row spread" }, h("h2", {}, "Items"), filters);
   const attributes = { id: "items", class: "card stack", "aria-label": "Items", tabindex: -1 };
-  return {
-    element: h("section", attributes, heading, remaining.element, errorFilter, body, selection, pages.element),
-    reload,
-  };
+  const element = h("section", attributes, heading, errorFilter, body, selection, pages.element);
+  return { element, toCheck: remaining.element, reload };
 }
 
 /** The server stops searching after a moment, so one page may take many requests. An exact key comes first of all. */

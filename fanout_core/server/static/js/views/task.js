@@ -131,6 +131,7 @@ function taskPanels(life, root, stored, reload) {
     told,
     comparison.element,
     overview,
+    items.toCheck,
     skipped.element,
     pair,
     failedRuns.element,
