@@ -1,18 +1,15 @@
 """Real Prometheus on the pods, and the real HPA on the demand gauge."""
 
-import json
 import os
-import re
-import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cluster.namespace import CHART, RELEASE, WORKERS, background, until
+from tests.cluster.namespace import RELEASE, WORKERS, background, until
+from tests.cluster.prometheus import QUERIES, scraping
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -43,23 +40,11 @@ def scrape_config(cluster, proxy):
 
 @pytest.fixture
 def prometheus(cluster, tmp_path):
-    """An HTTP client of a Prometheus that scrapes the namespace and evaluates the alerts."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     pods_only = f"--accept-paths=^/api/v1/namespaces/{cluster.name}/pods"
     with background(cluster.kubectl_command("proxy", "--port=0", pods_only), stdout=subprocess.PIPE) as proxy:
-        config = {
-            "global": {"scrape_interval": "5s", "evaluation_interval": "5s"},
-            "rule_files": [str(CHART / "rules/alerts.yaml")],
-            "scrape_configs": [scrape_config(cluster, proxy.stdout.readline().split()[-1].decode())],
-        }
-        (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-        with (
-            background(["prometheus", f"--web.listen-address={address}", "--log.level=warn"], cwd=tmp_path),
-            httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False) as client,
-        ):
-            yield client
+        config = scrape_config(cluster, proxy.stdout.readline().split()[-1].decode())
+        with scraping(config, cluster.name, tmp_path) as prometheus:
+            yield prometheus
 
 
 def test_every_panel_has_data_under_load(cluster, image, prometheus):
@@ -78,14 +63,7 @@ def test_every_panel_has_data_under_load(cluster, image, prometheus):
     cluster.execute("UPDATE fanout.allowance SET operator_rate = 10, operator_period = 1 WHERE kind = 'limit'")
     cluster.execute("UPDATE fanout.limit_state SET found_rate = 1")
 
-    def numbers(expression):
-        variables = {"$namespace": cluster.name, "$queue": ".*", "$__rate_interval": "1m", "$__range": "1h"}
-        expression = re.sub(r"\$\w+", lambda found: variables[found[0]], expression)
-        found = prometheus.get("/query", params={"query": expression}).raise_for_status().json()["data"]["result"]
-        return [float(series["value"][1]) for series in found if series["value"][1] != "NaN"]
-
-    panels = [panel for file in CHART.glob("dashboards/*.json") for panel in json.loads(file.read_text())["panels"]]
-    queries = [(panel["title"], target["expr"]) for panel in panels for target in panel.get("targets", [])]
+    numbers, queries = prometheus.numbers, QUERIES
     assert len(queries) > 30
     until(lambda: numbers("sum(up)") == [4])
     with suppress(AssertionError):
@@ -95,9 +73,8 @@ def test_every_panel_has_data_under_load(cluster, image, prometheus):
     first = {title: numbers(expression) for title, expression in reversed(queries)}
     assert first["Workers"] == [2], "two API replicas count each worker once"
     assert 0 < first["Items left"][0] < 20_000 and first["Items per second"][0] > 0
-    [group] = prometheus.get("/rules").json()["data"]["groups"]
-    assert {rule["health"] for rule in group["rules"]} == {"ok"}
-    assert [rule["name"] for rule in group["rules"] if rule["state"] == "firing"] == []
+    assert {rule["health"] for rule in prometheus.rules()} == {"ok"}
+    assert [rule["name"] for rule in prometheus.rules() if rule["state"] == "firing"] == []
 
 
 @pytest.mark.parametrize(
