@@ -6,7 +6,7 @@ schedule moves on only afterwards, so a worker that dies in between loses nothin
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import structlog
@@ -18,11 +18,13 @@ from fanout_core.api.options import Options
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.cron import Cron
 from fanout_core.model.errors import DatabaseUnavailable, InvalidInput, SchemaError
-from fanout_core.store import schedules
+from fanout_core.store import schedules, sweeping
 from fanout_core.store.batches import spooled
 from fanout_core.store.schedules import SILENCE, Progress
 
 GivenParams = Mapping[str, Any] | BaseModel | None
+
+_TIME_TO_START = timedelta(minutes=5)  # For a pod, before a tick that would be skipped if it were late.
 
 log = structlog.get_logger(__name__)
 
@@ -76,7 +78,23 @@ def run_due(backend: Backend, declared: Mapping[str, Schedule], now: datetime, *
                 _run(backend, schedule, progress, tick, now)
             elif same and now - progress.checked_at < SILENCE / 3:
                 continue
-        schedules.mark_checked(backend.db, name, schedule.job, cron, now)
+        _mark_checked(backend, schedule, now)
+
+
+def announce(backend: Backend, declared: Mapping[str, Schedule]) -> None:
+    """Store the schedules that no worker is running, and make no task. A deploy may have come while none ran."""
+    stored, now = schedules.progress(backend.db), sweeping.now(backend.db)
+    for name, schedule in declared.items():
+        if name not in stored:
+            _mark_checked(backend, schedule, now)
+        elif now - stored[name].checked_at > SILENCE:
+            _mark_checked(backend, schedule, stored[name].checked_at)
+
+
+def _mark_checked(backend: Backend, schedule: Schedule, now: datetime) -> None:
+    queue = backend.catalog.jobs[schedule.job].queue
+    lead = timedelta() if schedule.catch_up else _TIME_TO_START
+    schedules.mark_checked(backend.db, schedule.name, schedule.job, schedule.cron, now, queue=queue, lead=lead)
 
 
 def _run(backend: Backend, schedule: Schedule, progress: Progress, tick: datetime, now: datetime) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fanout_core import upkeep
+from fanout_core.api import scheduling
 from fanout_core.cli import display, options
 from fanout_core.cli.display import plain, stdout
 from fanout_core.model.settings import DEFAULT_APP
@@ -30,6 +31,7 @@ def sweep(
     """Repair what can be repaired and close what is stuck, in one pass. Safe beside workers and other sweeps."""
     with options.open_app(app_spec) as app:
         report = upkeep.sweep(app.backend.db, stuck_after, keep_days)
+        scheduling.announce(app.backend, app.declared_schedules)
     if as_json:
         display.show(json.dumps(asdict(report)))
     else:

@@ -9,7 +9,7 @@ from fanout_core.model.encoding import storable
 from fanout_core.model.states import TaskState
 from fanout_core.store.database import Database, Executor
 
-# A schedule that no worker has checked for this long is not running, and after a week it is forgotten.
+# A schedule that no worker has checked for this long is not running.
 SILENCE = timedelta(seconds=60)
 _FORGET_AFTER = timedelta(days=7)
 
@@ -55,15 +55,20 @@ def progress(db: Executor) -> dict[str, Progress]:
     return {name: Progress(*rest) for name, *rest in rows}
 
 
-def mark_checked(db: Database, name: str, job: str, cron: Cron, now: datetime) -> None:
-    """Record that this definition is in force, and that its ticks up to `now` have been dealt with."""
+def mark_checked(db: Database, name: str, job: str, cron: Cron, now: datetime, *, queue: str, lead: timedelta) -> None:
+    """Record that this definition is in force, and that its ticks up to `now` have been dealt with.
+
+    The next tick is demand on `queue`, from `lead` before it.
+    """
     db.write(
-        """INSERT INTO fanout.schedule AS s (name, job, cron, timezone, checked_at, next_at)
-           VALUES (%(name)s, %(job)s, %(expression)s, %(timezone)s, %(now)s, %(next)s)
+        """INSERT INTO fanout.schedule AS s (name, job, cron, timezone, checked_at, next_at, queue, wake_at)
+           VALUES (%(name)s, %(job)s, %(expression)s, %(timezone)s, %(now)s, %(next)s, %(queue)s,
+               %(next)s::timestamptz - %(lead)s)
            ON CONFLICT (name) DO UPDATE SET job = excluded.job, cron = excluded.cron, timezone = excluded.timezone,
-               checked_at = excluded.checked_at, next_at = excluded.next_at
+               checked_at = excluded.checked_at, next_at = excluded.next_at, queue = excluded.queue,
+               wake_at = excluded.wake_at
            WHERE s.checked_at <= excluded.checked_at""",
-        {"name": name, "job": job, "now": now, "next": cron.after(now)} | vars(cron),
+        {"name": name, "job": job, "now": now, "next": cron.after(now), "queue": queue, "lead": lead} | vars(cron),
     )
 
 
@@ -104,4 +109,19 @@ def _status(values: list[Any]) -> ScheduleStatus:
 
 
 def forget_removed(db: Database) -> None:
-    db.write("DELETE FROM fanout.schedule WHERE checked_at < now() - %(age)s", {"age": _FORGET_AFTER})
+    """Silence alone does not show that a schedule was removed, since its pool may be at zero until the next tick.
+
+    A tick that a worker of its queue has passed over does.
+    """
+    db.write(
+        """UPDATE fanout.schedule s SET wake_at = NULL
+           WHERE wake_at IS NOT NULL AND next_at < now() - %(silence)s AND EXISTS (
+               SELECT FROM fanout.worker WHERE s.queue = ANY (queues) AND started_at < now() - %(silence)s
+                   AND expires_at > now() AND NOT draining)""",
+        {"silence": SILENCE},
+    )
+    db.write(
+        """DELETE FROM fanout.schedule
+           WHERE checked_at < now() - %(age)s AND (wake_at >= now() - %(age)s) IS NOT TRUE""",
+        {"age": _FORGET_AFTER},
+    )

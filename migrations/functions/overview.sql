@@ -22,6 +22,7 @@ BEGIN
     )
     SELECT name FROM (
         TABLE tasks UNION TABLE ready UNION TABLE delayed UNION SELECT name FROM fanout.allowance WHERE kind = 'queue'
+        UNION SELECT queue FROM fanout.schedule WHERE wake_at IS NOT NULL
     ) names WHERE name <> '';
 END $$;
 
@@ -150,6 +151,10 @@ BEGIN
     -- Autoscalers count threads, so `per_process` items ask for as many as fill a process.
     demand := coalesce(ceil(demand::numeric * a.threads / a.per_process), demand) + control + clearing_tasks;
     demand := greatest(demand - in_scripts, least(ready_calls + counted.ready_actors, room, 1));
+    -- Only a worker makes a tick's task, and any one will do.
+    IF EXISTS (SELECT FROM fanout.schedule WHERE queue = p_queue AND wake_at <= statement_timestamp()) THEN
+        demand := greatest(demand, 1);
+    END IF;
     oldest_wait := greatest(extract(epoch FROM statement_timestamp() - counted.since), 0);
     stalled_for := greatest(least(oldest_wait,
         extract(epoch FROM statement_timestamp() - (SELECT max(moved_at) FROM fanout.clock WHERE queue = p_queue))), 0);
