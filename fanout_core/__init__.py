@@ -19,7 +19,17 @@ from fanout_core.model.errors import (
     UnknownJob,
 )
 from fanout_core.model.states import ItemState, TaskState
-from fanout_core.model.values import Event, FailedRun, Item, ItemDetails, ItemRecord, Params, TaskStatus, Waiting
+from fanout_core.model.values import (
+    Event,
+    FailedRun,
+    Item,
+    ItemDetails,
+    ItemRecord,
+    OpenBatch,
+    Params,
+    TaskStatus,
+    Waiting,
+)
 
 if TYPE_CHECKING:
     from fanout_core.api import (
@@ -68,6 +78,7 @@ __all__ = [
     "Job",
     "ListingFailed",
     "NotFound",
+    "OpenBatch",
     "Params",
     "PauseTask",
     "PermanentError",

@@ -33,6 +33,32 @@ def async_calls(app: Fanout) -> None:
         return await call_async(ctx.params["url"], item.data)
 
 
+def economy(app: Fanout) -> None:
+    """Two calls in a row through the vendor's SDK. Random prompts keep Postgres from making them small."""
+    import random
+
+    vendor = option("vendor")
+    url = vendor["url"] + "/v1" * (vendor["protocol"] == "openai")
+    llm = app.provider("llm", prices=vendor["prices"], url=url, api_key=vendor["key"])
+    if vendor["protocol"] == "openai":
+        from openai import OpenAI
+
+        create: Any = OpenAI(base_url=url, api_key=vendor["key"], http_client=llm.client()).chat.completions.create
+    else:
+        from anthropic import Anthropic
+
+        create = Anthropic(base_url=url, api_key=vendor["key"], http_client=llm.client()).messages.create
+
+    @app.job("load", backoff=1)
+    def load(item: Item, ctx: Context) -> Result:
+        text = random.Random(item.data).randbytes(option("prompt_bytes") // 2).hex()
+        for turn in ("first", "second"):
+            messages = [{"role": "user", "content": f"Q:{turn} {item.data}|{text}"}]
+            answer = create(model=vendor["model"], max_tokens=200, messages=messages)
+        said = answer.choices[0].message.content if vendor["protocol"] == "openai" else answer.content[0].text
+        return {"n": int(said.split()[1])}
+
+
 def sdk_calls(app: Fanout) -> None:
     """Each item makes as many calls as `calls` says, one after the other, through a provider with no bounds."""
     from benchmarks.drivers import chat
@@ -159,6 +185,7 @@ LOADS: dict[str, Callable[[Fanout], None]] = {
         provider_calls,
         async_calls,
         sdk_calls,
+        economy,
         timed_calls,
         limit_and_step,
         waiters,

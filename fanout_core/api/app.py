@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,6 +39,7 @@ from fanout_core.model.parsing import (
 from fanout_core.model.states import TaskState, parse_state
 from fanout_core.model.uploads import check_endings
 from fanout_core.model.values import Item, TaskStatus
+from fanout_core.providers.economy import take_turn as economy_turn
 from fanout_core.providers.provider import Provider, check_fallback, check_prices, check_url
 from fanout_core.runtime import actors
 from fanout_core.runtime.policy import Policy
@@ -237,6 +239,7 @@ class Fanout:
             if again:
                 actors.forget(self.broker, name)
             actors.declare(self.broker, definition)
+            actors.declare_collector(self.broker, definition, partial(economy_turn, self.providers))
             return self.jobs[name]
 
         return declare
@@ -257,6 +260,7 @@ class Fanout:
         group: str | None = None,
         budget: Mapping[str, Any] | None = None,
         sample: int | None = None,
+        economy: bool | float = False,
     ) -> None:
         """Have the workers submit one task of `job` at each tick of `cron`. `params` may be a function of the tick.
 
@@ -271,7 +275,7 @@ class Fanout:
             Cron(cron, timezone),
             None if items is None else list(items),
             params,
-            submitting.Options(None, None, priority, max_failed, group, budget, sample),
+            submitting.Options(None, None, priority, max_failed, group, budget, sample, economy),
             overlap,
             catch_up,
         )
@@ -295,10 +299,11 @@ class Fanout:
         group: str | None = None,
         budget: Mapping[str, Any] | None = None,
         sample: int | None = None,
+        economy: bool | float = False,
         connection: "CallerConnection | None" = None,
     ) -> Task:
         """Job.submit by name, for a job that this app or any worker has declared."""
-        options = submitting.Options(params, key, priority, max_failed, group, budget, sample)
+        options = submitting.Options(params, key, priority, max_failed, group, budget, sample, economy)
         return submitting.submit(self.backend, self.catalog, job_name, keyed(items, key_column), options, connection)
 
     def task(self, id: str) -> Task:

@@ -130,6 +130,7 @@ def rerun(
         group=first.group,
         budget=first.budget,
         sample=first.sample,
+        economy=first.economy,
         remote=first.remote,
     )
     given = replace(same, **{name: value for name, value in changes.items() if name != "params" or value is not None})
@@ -147,6 +148,7 @@ def rerun(
         # Only what this call names may change the task that has the key.
         known = editing.submitted(db, new_id) or first
         kept: dict[str, Any] = {"priority": known.priority, "max_failed": None, "budget": None, "sample": None}
+        kept["economy"] = False
         asked = replace(given, **{name: value for name, value in kept.items() if name not in changes})
         resubmit(db, backend.catalog, new_id, asked.new_task(job, backend.catalog), asked, task_id)
     return new_id

@@ -134,6 +134,7 @@ class Job(Generic[R]):
         group: str | None = None,
         budget: Mapping[str, Any] | None = None,
         sample: int | None = None,
+        economy: bool | float = False,
         connection: "CallerConnection | None" = None,
     ) -> Task:
         """Start a task over `items`: Items, JSON values or a table. With None, the job's function lists them.
@@ -144,9 +145,10 @@ class Job(Generic[R]):
         Past `max_failed`, a count or "5%", the task fails and the rest is cancelled.
         Each `group`, such as a customer, takes turns with the others, and its tasks share its turns.
         A `budget`, such as {"usd": 50}, pauses it before it is passed. A `sample` runs that many items, and pauses.
+        With `economy`, calls wait for their providers' batches, at half price: for so many seconds, if a number.
         With a SQLAlchemy connection or session, the task exists only if the caller commits.
         """
-        options = submitting.Options(params, key, priority, max_failed, group, budget, sample)
+        options = submitting.Options(params, key, priority, max_failed, group, budget, sample, economy)
         return submitting.submit(self._backend, self._catalog, self.name, keyed(items, key_column), options, connection)
 
     def run(

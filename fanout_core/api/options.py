@@ -12,7 +12,7 @@ from fanout_core.model import money, typed
 from fanout_core.model.catalog import Catalog, JobInfo
 from fanout_core.model.encoding import check_key, loads
 from fanout_core.model.errors import Conflict, InvalidInput, UnknownJob
-from fanout_core.model.parsing import MAX_INTEGER, check_group, check_integer, parse_max_failed
+from fanout_core.model.parsing import MAX_INTEGER, check_economy, check_group, check_integer, parse_max_failed
 from fanout_core.store import schema, tasks, workers
 from fanout_core.store.caller_transaction import CallerTransaction
 from fanout_core.store.database import Database
@@ -30,6 +30,7 @@ class Options:
     group: str | None = None
     budget: Mapping[str, Any] | None = None
     sample: int | None = None
+    economy: bool | float = False
     remote: bool = False
     refresh: Sequence[str] = ()
     scheduled: bool = False
@@ -45,6 +46,7 @@ class Options:
             "group": None if self.group is None else check_group(self.group),
             "budget": money.as_text(budget) or None,
             "sample": None if self.sample is None else check_integer(self.sample, "sample", 1),
+            "economy": str(seconds) if (seconds := check_economy(self.economy)) else None,
             "refresh": list(self.refresh) or None,
             "scheduled": self.scheduled or None,
             "script_only": self.script_only or None,

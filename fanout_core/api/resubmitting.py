@@ -6,7 +6,8 @@ from fanout_core.api.options import Options, check_first_params
 from fanout_core.model import money
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.errors import Conflict, ItemsIgnored, no_such_task
-from fanout_core.store import editing
+from fanout_core.model.parsing import check_economy
+from fanout_core.store import editing, orders
 from fanout_core.store.caller_transaction import CallerTransaction
 from fanout_core.store.database import Database
 from fanout_core.store.tasks import ItemBatch, NewTask
@@ -34,6 +35,8 @@ def resubmit(
         raise Conflict(f"{taken} does not refresh those steps; use another key")
     budget = None if options.budget is None else money.as_text(money.check_amounts(options.budget, "budget"))
     editing.resubmit(db, task_id, new, budget)
+    if options.economy and options.economy != first.economy:
+        orders.set_economy(db, task_id, check_economy(options.economy))
 
 
 def is_same_work(db: Database, catalog: Catalog, task_id: int, new: NewTask, items: Iterable[ItemBatch] | None) -> bool:

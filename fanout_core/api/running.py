@@ -203,7 +203,8 @@ def _report(task: "Task", status: TaskStatus) -> None:
     else:
         _say(f"Task {task.id} {status.state}{reason} ({counts(status)})")
     if status.spent:
-        _say(f"  {money.summary(status.spent, {} if status.closed_at else status.projected)}")
+        projected = {} if status.closed_at else status.projected
+        _say(f"  {money.summary(status.spent, projected, status.projected_with_economy)}")
     for item in islice(task.items(ItemState.FAILED), _FAILURES_SHOWN):
         _say(f"  failed: {item.key}: {item.error:.300}")
     if status.finish_error:

@@ -17,10 +17,11 @@ from fanout_core.model import money
 from fanout_core.model.calls import Call
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, no_such_task
 from fanout_core.model.frames import Items, keyed
+from fanout_core.model.parsing import check_economy
 from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
 from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store import claims, events, history, listener, task_workers, tasks, waiting
+from fanout_core.store import claims, events, history, listener, orders, task_workers, tasks, waiting
 from fanout_core.store.caller_transaction import CallerConnection
 from fanout_core.tables import frames, preview
 from fanout_core.tables.comparison import Comparison
@@ -142,12 +143,20 @@ class Task:
         """Start nothing new but what a worker already holds. Running items finish and are recorded."""
         self._control("pause")
 
-    def resume(self, budget: Mapping[str, Any] | None = None, *, on_workers: bool = False) -> None:
+    def resume(
+        self, budget: Mapping[str, Any] | None = None, *, economy: bool | float | None = None, on_workers: bool = False
+    ) -> None:
         """Carry on after a pause. A `budget` replaces the task's own, and counts what it has spent; {} removes it.
 
+        `economy` is as for `submit`, and False ends it. A number counts from now.
         With `on_workers`, the workers take a task that a script made with `run`, and use their own code for it.
         """
-        self._control("resume", None if budget is None else money.check_amounts(budget, "budget"))
+        amounts = None if budget is None else money.check_amounts(budget, "budget")
+        if economy is not None:
+            seconds = check_economy(economy)
+            editing.check_is_root(self._backend.db, self._number, "resume")
+            orders.set_economy(self._backend.db, self._number, seconds)
+        self._control("resume", amounts)
         if on_workers:
             task_workers.give_to_workers(self._backend.db, self._number)
 
@@ -198,6 +207,7 @@ class Task:
         group: str | EllipsisType | None = ...,
         budget: Mapping[str, Any] | EllipsisType | None = ...,
         sample: int | EllipsisType | None = ...,
+        economy: bool | float | EllipsisType = ...,
         refresh: Iterable[str] = (),
         connection: "CallerConnection | None" = None,
     ) -> "Task":
@@ -206,7 +216,9 @@ class Task:
         It computes the steps named in `refresh` afresh, even cached ones. A rerun of a script's task is a script's too.
         """
         given = {"priority": priority, "max_failed": max_failed, "group": group, "budget": budget, "sample": sample}
-        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not ...}
+        changes: dict[str, Any] = {
+            name: value for name, value in (given | {"economy": economy}).items() if value is not ...
+        }
         changes |= {"params": params, "key": key, "refresh": refresh, "script_only": True}
         return Task(self._backend, editing.rerun(self._backend, self._number, changes, connection))
 

@@ -30,7 +30,7 @@ from fanout_core.model.errors import (
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.model.states import TaskState
 from fanout_core.model.values import TaskStatus
-from fanout_core.store import task_workers
+from fanout_core.store import orders, task_workers
 
 _INTERRUPTED = 130  # As a shell reports Ctrl-C, so that a script does not carry on without its results.
 
@@ -47,6 +47,8 @@ def run(
     group: options.Group = None,
     budget: options.Budget = None,
     sample: options.Sample = None,
+    economy: options.Economy = None,
+    full_price_after: options.FullPriceAfter = None,
     processes: options.Processes = options.DEFAULT_PROCESSES,
     threads: options.Threads = options.DEFAULT_THREADS,
     key_column: options.KeyColumn = None,
@@ -58,6 +60,7 @@ def run(
 ) -> None:
     """Run a job to its end: database, workers, progress bar and results."""
     params, amounts = options.parse_params(param), options.parse_budget(budget)
+    waits = options.parse_economy(economy, full_price_after)
     if job is None and task_id is None:
         raise typer.BadParameter("name a job, or a task to resume with --task")
     for_new = {"--items": items, "--param": param, "--key": key, "--priority": priority, "--max-failed": max_failed}
@@ -72,19 +75,24 @@ def run(
             given = options.read_items(items, key_column, encoding, format, sheet, rows)
             app.backend.prepare()
             declared = options.as_declared(app, str(job), params)
-            chosen = Options(declared, key, priority, max_failed, group, amounts, sample, script_only=True)
+            chosen = Options(
+                declared, key, priority, max_failed, group, amounts, sample, waits or False, script_only=True
+            )
             task = submit(app.backend, app.catalog, str(job), given, chosen)
             # Repeating a command undoes no pause but its own interrupt. Leaving the sample out asks for the rest.
             task_workers.carry_on(app.backend.db, int(task.id))
             if sample is None and task.status().paused_by == "sample":
                 task.resume()
+            if waits is False:
+                orders.set_economy(app.backend.db, int(task.id), 0)
         else:
             task = app.task(task_id)
             _check_job(app, its_job := task.status().job)
             if job not in (None, its_job):
                 raise InvalidInput(f"task {task.id} belongs to the job {its_job!r}, not {job!r}")
-            if (status := task.status()).state is TaskState.PAUSED or (amounts is not None and not status.closed_at):
-                task.resume(amounts)
+            changed = amounts is not None or waits is not None
+            if (status := task.status()).state is TaskState.PAUSED or (changed and not status.closed_at):
+                task.resume(amounts, economy=waits)
         status = _work_on(app, app_spec, task, processes, threads, out)
         code = display.report_end(task, status)
         if out is None and display.stdout.is_terminal:

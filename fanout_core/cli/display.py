@@ -106,7 +106,7 @@ def report_end(task: Task, status: TaskStatus) -> int:
 def report_details(task: Task, status: TaskStatus) -> None:
     """Say what it has spent, what has failed, and its result."""
     if status.spent:
-        say(money.summary(status.spent, {} if status.closed_at else status.projected))
+        say(money.summary(status.spent, {} if status.closed_at else status.projected, status.projected_with_economy))
     for item in islice(task.items(ItemState.FAILED), _FAILURES_SHOWN):
         say(f"  failed: {item.key}: {item.error:.300}")
     if status.failed > _FAILURES_SHOWN:

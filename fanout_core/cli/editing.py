@@ -63,6 +63,8 @@ def rerun(
     group: options.Group = None,
     budget: options.Budget = None,
     sample: Annotated[int | None, typer.Option(min=0, help="Pause after this many items; 0 runs them all.")] = None,
+    economy: options.Economy = None,
+    full_price_after: options.FullPriceAfter = None,
     refresh: options.Refresh = None,
     watch: Annotated[bool, typer.Option("--watch", help="Show its progress until it ends.")] = False,
     app_spec: options.AppSpec = DEFAULT_APP,
@@ -75,6 +77,7 @@ def rerun(
         "max_failed": max_failed,
         "group": group,
         "refresh": refresh,
+        "economy": options.parse_economy(economy, full_price_after),
     }
     given["budget"] = options.parse_budget(budget)
     changes = {name: value for name, value in given.items() if value is not None}

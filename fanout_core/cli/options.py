@@ -14,7 +14,7 @@ from fanout_core.cli import display
 from fanout_core.files import storage
 from fanout_core.model import money, typed
 from fanout_core.model.errors import InvalidInput
-from fanout_core.model.parsing import check_name
+from fanout_core.model.parsing import check_economy, check_name
 from fanout_core.model.paths import home_expanded
 from fanout_core.model.settings import load_settings
 from fanout_core.model.values import Item
@@ -62,6 +62,12 @@ Budget = Annotated[
     ),
 ]
 Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="Run this many items, and then pause.")]
+Economy = Annotated[
+    bool | None, typer.Option("--economy/--no-economy", help="Wait for providers' batches, at half price.")
+]
+FullPriceAfter = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="With --economy: pay the full price for what is left by then.")
+]
 Refresh = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A provider to ask afresh, or a step to compute afresh. Repeatable."),
@@ -122,6 +128,14 @@ def as_declared(app: Fanout, job: str, params: dict[str, Any]) -> dict[str, Any]
     if not params:
         return params
     return typed.from_text(params, find_job(app.backend.unchecked, app.catalog, check_name(job, "job")).params_schema)
+
+
+def parse_economy(economy: bool | None, full_price_after: float | None) -> bool | float | None:
+    if full_price_after is None:
+        return economy
+    if not economy:
+        raise typer.BadParameter("it goes with --economy", param_hint="--full-price-after")
+    return check_economy(full_price_after)
 
 
 def parse_budget(given: list[str] | None) -> money.Amounts | None:

@@ -14,6 +14,7 @@ from fanout_core.cli import display, options
 from fanout_core.model import money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.settings import DEFAULT_APP
+from fanout_core.model.values import TaskStatus
 from fanout_core.store import events
 
 _TIME = "%Y-%m-%d %H:%M:%S"
@@ -29,6 +30,8 @@ def submit(
     group: options.Group = None,
     budget: options.Budget = None,
     sample: options.Sample = None,
+    economy: options.Economy = None,
+    full_price_after: options.FullPriceAfter = None,
     watch: Annotated[bool, typer.Option("--watch", help="Show its progress until it ends.")] = False,
     key_column: options.KeyColumn = None,
     encoding: options.Encoding = None,
@@ -51,6 +54,7 @@ def submit(
             group=group,
             budget=amounts,
             sample=sample,
+            economy=options.parse_economy(economy, full_price_after) or False,
         )
         display.show(task.id)
         if watch:
@@ -121,6 +125,7 @@ def status(task_id: options.TaskId, as_json: options.AsJson = False, app_spec: o
         "spent": money.describe(seen.spent),
         "projected": None if seen.closed_at else money.describe(seen.projected),
         "budget": money.describe(seen.budget),
+        "economy": _economy(seen),
         "sample": seen.sample,
         "warning": budget_warning(seen),
         "waiting": why and why.message,
@@ -185,12 +190,15 @@ def pause(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> N
 def resume(
     task_id: options.TaskId,
     budget: options.Budget = None,
+    economy: options.Economy = None,
+    full_price_after: options.FullPriceAfter = None,
     on_workers: Annotated[bool, typer.Option("--on-workers", help="Give a script's task to the workers.")] = False,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Carry on with a paused task. A new budget includes what has been spent."""
     amounts = options.parse_budget(budget)
-    _steer(app_spec, task_id, lambda task: task.resume(amounts, on_workers=on_workers))
+    waits = options.parse_economy(economy, full_price_after)
+    _steer(app_spec, task_id, lambda task: task.resume(amounts, economy=waits, on_workers=on_workers))
 
 
 def cancel(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:
@@ -206,6 +214,12 @@ def retry(
 ) -> None:
     """Reopen a closed task for every item that did not succeed."""
     _steer(app_spec, task_id, lambda task: task.retry_failed(cancelled, refresh=refresh or ()))
+
+
+def _economy(seen: TaskStatus) -> str | None:
+    if seen.projected_with_economy:
+        return f"off; with it, projected {money.describe(seen.projected_with_economy)}"
+    return None if not seen.economy else "on" if seen.economy is True else f"on, for {seen.economy:,.10g} s"
 
 
 def _steer(app_spec: str, task_id: str, action: Callable[[Task], None]) -> None:

@@ -81,8 +81,10 @@ def describe(amounts: Amounts, budget: Amounts | None = None) -> str:
     return ", ".join(f"{readable(shown[name])}{bounds.get(name, '')} {unit}" for name, unit in units.items())
 
 
-def summary(spent: Amounts, projected: Amounts) -> str:
-    return f"Spent {describe(spent)}." + (f" Projected for the whole task: {describe(projected)}." if projected else "")
+def summary(spent: Amounts, projected: Amounts, with_economy: Amounts) -> str:
+    cheaper = f", or {readable(with_economy['usd'])} usd with economy" if with_economy else ""
+    outlook = f" Projected for the whole task: {describe(projected)}{cheaper}." if projected else ""
+    return f"Spent {describe(spent)}.{outlook}"
 
 
 def enough(expected: Decimal) -> Decimal:

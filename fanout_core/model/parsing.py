@@ -83,6 +83,16 @@ def check_integer(value: object, field: str, lowest: int, highest: int = MAX_INT
     return value
 
 
+def check_economy(value: object) -> float:
+    """The seconds for which calls may wait for a provider's batch: 0 for False, and infinity for True."""
+    if isinstance(value, bool):
+        return math.inf if value else 0
+    if not (isinstance(value, int | float) and 0 < value <= MAX_SECONDS):
+        problem = f"economy must be True, False or a number of seconds up to {MAX_SECONDS:,}, not {value!r:.60}"
+        raise InvalidInput(problem, "economy")
+    return value
+
+
 def check_seconds(value: object, field: str, *, zero: bool = True) -> float:
     """Return a duration in seconds, or raise InvalidInput."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:

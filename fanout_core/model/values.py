@@ -78,7 +78,7 @@ class ItemRecord:
         } | {name: value for name, value in extras.items() if value is not None}
 
 
-AMOUNT_FIELDS = ("spent", "projected", "budget")
+AMOUNT_FIELDS = ("spent", "projected", "budget", "projected_with_economy")
 
 
 Role = Literal["item", "listing", "on_finish", "on_pause"]
@@ -163,6 +163,8 @@ class TaskStatus:
     parent_item: str | None = None
     has_subtasks: bool = False
     rerun_of: str | None = None
+    economy: bool | float = False
+    projected_with_economy: money.Amounts = field(default_factory=dict)  # Only after a sample at full price.
 
     @property
     def settled(self) -> int:
@@ -223,10 +225,21 @@ WaitingReason = Literal[
     "subtasks",
     "budget",
     "on_item",
+    "economy",
 ]
 
 
 HoldReason = Literal["outage", "throttled"]
+
+
+@dataclass(frozen=True)
+class OpenBatch:
+    """One of a provider's batches, which holds some of a task's calls. `id` is the provider's, once it is known."""
+
+    provider: str
+    id: str | None
+    calls: int
+    since: datetime
 
 
 @dataclass(frozen=True)
@@ -246,7 +259,9 @@ class Waiting:
     found_rate: float | None = None
     subtask: str | None = None  # One that it waits for.
     sleeps_until: datetime | None = None  # When its next item wakes, if the reason is "sleeping".
+    batches: list[OpenBatch] = field(default_factory=list)  # Those that are out under economy, whatever the reason.
 
     def as_dict(self) -> dict[str, Any]:
         """The reason as JSON values, with its time in ISO 8601."""
-        return vars(self) | {"sleeps_until": self.sleeps_until and self.sleeps_until.isoformat()}
+        batches = [vars(batch) | {"since": batch.since.isoformat()} for batch in self.batches]
+        return vars(self) | {"sleeps_until": self.sleeps_until and self.sleeps_until.isoformat(), "batches": batches}

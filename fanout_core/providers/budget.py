@@ -7,6 +7,7 @@ from decimal import Decimal
 from fanout_core.model.errors import Interrupted, PauseTask
 from fanout_core.providers import pricing, protocols
 from fanout_core.providers.answers import RunAnswers
+from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request
 from fanout_core.providers.waits import Awaiting, pause
@@ -14,6 +15,19 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.store import calls
 
 _NEEDS = 0.9  # The share of a call's estimate that must fit if it is the only call, so that a near miss is no miss.
+
+
+def expected_usd(
+    run: Run, provider: Provider, url: str, model: str, tokens: Tokens, batch: bool = False
+) -> Decimal | None:
+    """Raises PauseTask if a budget needs it, and it is unknown."""
+    usd = pricing.expected_usd(provider, url, model, tokens, batch)
+    if usd is None and "usd" in (run.task.budget_names or ()) and run.claim.counts_in_cap:
+        raise PauseTask(
+            f"its budget is in usd, and the model {model!r:.100} has no known price; give it one in the "
+            f"`prices` of the provider {provider.name!r}, or use a budget in tokens"
+        )
+    return usd
 
 
 @asynccontextmanager
@@ -33,12 +47,7 @@ async def reserved(
     try:
         while True:
             tokens = estimate.of(request.size, protocols.most_output(request.fields))
-            usd = pricing.expected_usd(provider, url, model, tokens) if "usd" in names else Decimal(0)
-            if usd is None:
-                raise PauseTask(
-                    f"its budget is in usd, and the model {model!r:.100} has no known price; give it one in the "
-                    f"`prices` of the provider {provider.name!r}, or use a budget in tokens"
-                )
+            usd = expected_usd(run, provider, url, model, tokens) if "usd" in names else Decimal(0)
             if provider.estimates.take_turn(estimate, call):
                 amounts, needs = {"usd": usd, "tokens": Decimal(tokens.total)}, _NEEDS if estimate.calls else 0
                 asked = True

@@ -4,31 +4,31 @@ import asyncio
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 import httpx2
 
+from fanout_core.model import grading
 from fanout_core.model.calls import ANSWER_LIMIT, Answer
-from fanout_core.model.encoding import dumps, storable
-from fanout_core.model.errors import Interrupted, Misuse
-from fanout_core.providers import pricing, protocols
+from fanout_core.model.encoding import dumps
+from fanout_core.model.errors import Interrupted, Misuse, Parked
+from fanout_core.providers import pricing, protocols, record
 from fanout_core.providers.answers import Given, RunAnswers, times_discarded
+from fanout_core.providers.economy import deferring
 from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, for_storing, holds_credential
-from fanout_core.providers.sending import Reply, Sender
+from fanout_core.providers.sending import Reply, Sender, error_in
 from fanout_core.providers.waits import Awaiting, finish
 from fanout_core.runtime.broker.step_client import known
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.steps import Step
 from fanout_core.store.claims import MANAGER, ON_ITEM, ON_PAUSE
 from fanout_core.store.steps import MARK, Found
-
-_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
 
 class ProviderCall:
@@ -43,6 +43,7 @@ class ProviderCall:
         self._waits = waits
         self._sender = Sender(run, provider, self._request, pools, options, waits)
         self._steps = [call for call in run.scope.enclosing() if call.kind == "step"]
+        self._round = deferring.Round.of(run) if run.task.economy and self._request.asks_a_model else None
 
     def take(self) -> Answer:
         with self._step() as step:
@@ -71,12 +72,17 @@ class ProviderCall:
         number, step = answers.take_number(identity), None
         try:
             names = [self._provider.name, *(each.name for each in self._steps)]
-            yield (step := _CallStep(run, self._provider, self._request, [identity, number], names))
+            step = _CallStep(run, self._provider, self._request, [identity, number], names)
+            with self._round.calling(run, step.name) if self._round else nullcontext():
+                yield step
+        except Parked as error:
+            run.end_with(error)
+            raise
         except (Exception, Interrupted) as error:
             run.end_with(error)
             raise Interrupted from error
         finally:
-            if not (step and (step.is_stored or step.goes_on)):
+            if not (step and (step.is_stored or step.goes_on or run.notes.lacks_answer)):
                 answers.give_number_back(identity, number)
             if step:
                 step.end_if_unused()
@@ -84,8 +90,8 @@ class ProviderCall:
     async def _fetch(self, step: "_CallStep") -> Reply:
         """The item has no answer of its own, so look for an earlier task's, and only then ask."""
         run, request = self._run, self._request
-        if step.replays and not times_discarded(run, step.name):
-            afresh = not set(step.refreshed_by).isdisjoint([*run.claim.refreshed, *(run.task.refresh or ())])
+        afresh = not set(step.refreshed_by).isdisjoint([*run.claim.refreshed, *(run.task.refresh or ())])
+        if reusable := step.replays and not times_discarded(run, step.name):
             for name, cache in (
                 (f"{step.name}{MARK}inherited", None),
                 (step.name, None if afresh else self._provider.cache),
@@ -99,9 +105,23 @@ class ProviderCall:
                             model if isinstance(model, str) else request.model, Tokens(0, 0), Decimal(0)
                         )
                         return Reply(self._provider, request.http, answer, cost, datetime.now(UTC), reused=True)
+        if self._round:
+            if refusal := await self._round.refusal(run, step.name, self._waits):
+                return self._refused(refusal)
+            shared = reusable and not afresh
+            left = deferring.request_for(run, self._provider, request, step.name, step.refreshed_by, shared)
+            await self._round.defer(run, left, self._waits)
         reply = await self._sender.send()
         self.seconds = reply.seconds
         return reply
+
+    def _refused(self, answer: Answer) -> Reply:
+        """As when it is sent: a refusal for good is the SDK's to raise, and any other error ends the run."""
+        error = error_in(self._request.path, answer)
+        if error and (answer.status < 400 or grading.grade(error).kind != "permanent"):
+            raise error
+        cost = pricing.Cost(None, None, None)
+        return Reply(self._provider, self._request.http, answer, cost, datetime.now(UTC), on_record=True)
 
     def _give(self, step: "_CallStep", answer: Answer) -> Answer:
         if step.is_stored:
@@ -141,31 +161,23 @@ class _CallStep(Step):
         return super()._load() if self.replays else known(Found(None))
 
     def _save(self, value: Reply) -> Future[str | None]:
-        run, reply, answer, (model, tokens, usd) = self._run, value, value.answer, value.cost
+        run, reply, answer = self._run, value, value.answer
+        if reply.on_record:
+            self.reply = reply
+            return known("null")
         kept = len(answer.body) <= ANSWER_LIMIT and not holds_credential(answer)
         self.reply, self.is_stored = reply, kept and self.replays and answer.status < 300
         recorded = self._provider.record and reply.provider.record
         text = for_storing(answer, reply.sent) if kept and (recorded or self.is_stored) else "null"
         request = self._request.for_record(reply.sent) if recorded else None
-        request_id = next((answer.headers[name] for name in _REQUEST_IDS if name in answer.headers), None)
         flags = {"reused": reply.reused, "discarded": answer.status >= 400, "private": not recorded}
-        record = {name: True for name, holds in flags.items() if holds} | {
-            "provider": reply.provider.name,
-            "model": model and storable(model, 200),
-            "tokens": tokens and tokens.total,
-            "usd": None if usd is None else f"{usd.normalize():f}",
-            "seconds": round(reply.seconds, 3),
-            "at": reply.at.isoformat(timespec="microseconds"),
-            "request_id": request_id and storable(request_id, 200),
-            "url": storable(str(reply.sent.url), 2000),
-            "status": answer.status,
-            "bytes": len(text) + len(request or ""),
-            "refreshed_by": [*self.refreshed_by, reply.provider.name],
-        }
+        url, size = str(reply.sent.url), len(text) + len(request or "")
+        call = record.of_call(reply.provider.name, url, answer, reply.cost, reply.at, reply.seconds, size, flags)
+        call["refreshed_by"] = [*self.refreshed_by, reply.provider.name]
         cache = self._provider.cache if self.is_stored and not reply.reused else None
         run.caches |= cache is not None
         name = self.name if self.is_stored else f"{self.name}{MARK}{uuid.uuid4()}"
-        return run.session.steps.save(run.claim, name, text, cache, call=(dumps(record), request))
+        return run.session.steps.save(run.claim, name, text, cache, call=(dumps(call), request))
 
     def _found(self, found: Found) -> str | None:
         self._run.caches |= found.value is not None and self._provider.cache is not None

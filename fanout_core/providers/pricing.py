@@ -11,6 +11,8 @@ from genai_prices import Usage, data_snapshot, types
 from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.provider import Provider
 
+_BATCH = {"processing": "batch"}  # Where the list has no such price, a batch pays half.
+
 
 class Cost(NamedTuple):
     """`tokens` is None if the answer has no usage, and `usd` if its price is unknown too."""
@@ -20,7 +22,7 @@ class Cost(NamedTuple):
     usd: Decimal | None
 
 
-def cost_of(provider: Provider, url: str, asked_model: str | None, answer: dict[str, Any]) -> Cost:
+def cost_of(provider: Provider, url: str, asked_model: str | None, answer: dict[str, Any], batch: bool = False) -> Cost:
     """`answer` is its protocols.summary. Reasoning counts as output, and cached input has its own price."""
     named = answer.get("model") or answer.get("modelVersion")
     model = named if isinstance(named, str) else asked_model
@@ -31,12 +33,14 @@ def cost_of(provider: Provider, url: str, asked_model: str | None, answer: dict[
         name: each[name] for each in about for name in ("service_tier", "speed") if isinstance(each.get(name), str)
     }
     tokens = _tokens(usage)
-    return Cost(model, tokens, _dollars(provider, url, (model, asked_model), usage, context))
+    return Cost(model, tokens, _dollars(provider, url, (model, asked_model), usage, _BATCH if batch else context))
 
 
-def expected_usd(provider: Provider, url: str, model: str | None, tokens: Tokens) -> Decimal | None:
+def expected_usd(
+    provider: Provider, url: str, model: str | None, tokens: Tokens, batch: bool = False
+) -> Decimal | None:
     usage = Usage(input_tokens=tokens.input, output_tokens=tokens.output, cache_read_tokens=tokens.cached)
-    return _dollars(provider, url, (model,), usage, {})
+    return _dollars(provider, url, (model,), usage, _BATCH if batch else {})
 
 
 def _tokens(usage: Usage) -> Tokens:
@@ -49,11 +53,13 @@ def _dollars(
     if own := next((provider.prices[model] for model in models if model and model in provider.prices), None):
         input, output, cached = _tokens(usage)
         cost = (input - cached) * own["input"] + cached * own.get("cached_input", own["input"]) + output * own["output"]
-        return cost.scaleb(-6)
+        return cost.scaleb(-6) / (2 if context is _BATCH else 1)
     for model in filter(None, models):
         if listed := _listed(url, model):
             with suppress(ValueError):  # Its counts contradict each other.
-                return listed[1].calc_price(usage, listed[0], price_context=context).total_price
+                price = listed[1].calc_price(usage, listed[0], price_context=context).total_price
+                unlisted = context is _BATCH and price == listed[1].calc_price(usage, listed[0]).total_price
+                return price / 2 if unlisted else price
     return None
 
 

@@ -2,7 +2,7 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from fanout_core.model.calls import Answer
 
@@ -22,6 +22,12 @@ def endpoint(path: str) -> str | None:
 def base_of(path: str) -> str:
     """What comes before the endpoint, by which some vendors that share a host are told apart."""
     return path[: found.start()] + "/" if (found := _ENDPOINT.search(path)) else "/"
+
+
+def site(url: str, endpoint: str = "") -> str:
+    """The address by which a price is looked up."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.hostname}{base_of(parts.path.rstrip('/') + endpoint)}"
 
 
 def is_free(path: str) -> bool:

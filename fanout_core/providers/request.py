@@ -69,6 +69,16 @@ class Request:
     def with_usage(self) -> dict[str, Any] | None:
         return protocols.asking_for_usage(self.path, self.fields)
 
+    @property
+    def asks_a_model(self) -> bool:
+        """Only such a call surely has a price, and a lower one in a batch."""
+        return bool(self.model) and not protocols.is_free(self.path)
+
+    @property
+    def repeats_key(self) -> bool:
+        """Whether its body holds the key from its headers."""
+        return _without_keys(self.http.content, self.http) != self.http.content
+
     def to_own(self) -> httpx2.Request:
         """As the SDK made it, unless its stream must be asked for its usage."""
         if self.with_usage is None:

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import httpx2
@@ -13,7 +12,7 @@ from fanout_core.model.calls import Answer
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import Held
 from fanout_core.model.response import HttpError
-from fanout_core.providers import budget, pricing, protocols
+from fanout_core.providers import budget, pricing, protocols, record
 from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, answer_to
@@ -25,7 +24,7 @@ from fanout_core.runtime.run.outcome import MAX_DEFERRALS
 from fanout_core.runtime.run.run import Run
 from fanout_core.telemetry import tally
 
-_TRIES = 3  # For an error that may be the item's fault, as the SDKs have it. The next costs the item a retry.
+TRIES = 3  # For an error that may be the item's fault, as the SDKs have it. The next costs the item a retry.
 _ALL_HELD = 0.25  # Seconds between looks while a provider and all its fallbacks are held.
 
 
@@ -40,6 +39,7 @@ class Reply:
     at: datetime
     seconds: float = 0
     reused: bool = False
+    on_record: bool = False
 
 
 class Sender:
@@ -82,7 +82,7 @@ class Sender:
                 elif is_last and not self._blameless:
                     faults += 1
                     # After a timeout the provider may still be at work, and a probe has waited for its turn.
-                    if faults == _TRIES or isinstance(error, httpx2.ReadTimeout) or run.notes.probed:
+                    if faults == TRIES or isinstance(error, httpx2.ReadTimeout) or run.notes.probed:
                         raise
 
     async def _try(self, provider: Provider) -> Reply:
@@ -90,7 +90,7 @@ class Sender:
         self._reply, self._blameless = None, False
         sent = request.to_own() if own else request.to_fallback(self._own, provider)
         model = request.model and (request.model if own else provider.model or request.model)
-        site = f"{sent.url.scheme}://{sent.url.host}{protocols.base_of(sent.url.path)}"
+        site = protocols.site(str(sent.url))
         async with budget.reserved(run, provider, request, site, model, self._waits):
             block = LimitBlock(run, self._costs(provider, model), unless_held=self._own.fallback is not None)
             try:
@@ -99,7 +99,7 @@ class Sender:
                     answer = answer_to(sent, await self._exchange(provider, sent))
                     cost = pricing.cost_of(provider, site, model, protocols.summary(answer))
                     self._reply = reply = Reply(provider, sent, answer, cost, at, time.monotonic() - began)
-                    error = self._error_in(answer)
+                    error = error_in(request.path, answer)
                     if cost.tokens or not error:
                         self._count(reply, model, grant)
                     if error:
@@ -128,11 +128,8 @@ class Sender:
     def _count(self, reply: Reply, asked_model: str | None, grant: Grant) -> None:
         """Spend what the answer says that it cost, whether or not it can be used."""
         run, provider, (model, tokens, usd) = self._run, reply.provider, reply.cost
-        amounts: dict[str, Decimal] = {} if usd is None else {"usd": usd}
-        if usd is None and (tokens or (asked_model and not protocols.is_free(self._request.path))):
-            amounts["unpriced_calls"] = Decimal(1)
+        amounts = record.amounts(reply.cost, priced=self._request.asks_a_model)
         if tokens:
-            amounts["tokens"] = Decimal(tokens.total)
             provider.estimates.learn(provider.estimates.get(run.job.name, asked_model), self._request.size, tokens)
             if provider.tokens:
                 grant.correct(provider.tokens_limit, tokens.total)
@@ -140,13 +137,14 @@ class Sender:
             spending.spend(run, amounts)
         tally.count_call(run.session.host.tally, provider.name, asked_model or model, tokens, usd, reply.seconds)
 
-    def _error_in(self, answer: Answer) -> Exception | None:
-        if answer.status >= 400:
-            return HttpError(answer.status, answer.headers, answer.body)
-        if error := protocols.error_in(self._request.path, answer):
-            code = error.get("code")
-            status = code if type(code) is int and 400 <= code < 600 else answer.status
-            return HttpError(status, answer.headers, dumps({"error": error}).encode())
-        if protocols.broke_off(self._request.path, answer):
-            return httpx2.RemoteProtocolError("the answer's stream broke off before its end")
-        return None
+
+def error_in(path: str, answer: Answer) -> Exception | None:
+    if answer.status >= 400:
+        return HttpError(answer.status, answer.headers, answer.body)
+    if error := protocols.error_in(path, answer):
+        code = error.get("code")
+        status = code if type(code) is int and 400 <= code < 600 else answer.status
+        return HttpError(status, answer.headers, dumps({"error": error}).encode())
+    if protocols.broke_off(path, answer):
+        return httpx2.RemoteProtocolError("the answer's stream broke off before its end")
+    return None

@@ -65,6 +65,7 @@ class Rerun(BaseModel):
     group: models.Group = None
     budget: models.Budget = None
     sample: models.Sample = None
+    economy: models.Economy = False
     refresh: Refresh = []
 
 

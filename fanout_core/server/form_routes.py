@@ -32,6 +32,7 @@ class SubmittedOptions(BaseModel):
     group: str | None
     budget: models.Amounts | None
     sample: int | None = Field(description="Also once the sample has ended.")
+    economy: bool | float
     of_uploads: bool = Field(description="Its items were uploaded files, and its job did not list them.")
 
 

@@ -39,6 +39,12 @@ Budget = Annotated[
 Sample = Annotated[
     int | None, Field(ge=1, le=MAX_INTEGER, description="Run this many items, spread over the task, and then pause.")
 ]
+# And this.
+Economy = Annotated[
+    Any,
+    PlainValidator(lambda value: value, json_schema_input_type=bool | Annotated[float, Field(gt=0)]),
+    Field(description="Wait for providers' batches, at half price. A number is the most seconds to wait."),
+]
 UploadId = Annotated[UUID | None, Field(strict=False, description="A complete upload, whose files are the items.")]
 WorkingSeconds = Annotated[
     float | None, Field(description="The time since it started, less the time for which it was paused or closed.")
@@ -79,6 +85,7 @@ class NewTask(BaseModel):
     group: Group = None
     budget: Budget = None
     sample: Sample = None
+    economy: Economy = False
 
 
 class ItemFile(BaseModel):
@@ -103,6 +110,7 @@ class Upload(ItemFile):
     group: Group = None
     budget: Json[Any] | None = Field(None, description="A JSON object of names and amounts.")
     sample: Sample = None
+    economy: Json[Any] = Field(False, description="`true`, or the most seconds to wait for providers' batches.")
 
 
 class Resumption(BaseModel):
@@ -114,6 +122,7 @@ class Resumption(BaseModel):
     model_config = EXACT
 
     budget: Budget = None
+    economy: Economy = None
     on_workers: bool = False
 
 
@@ -143,6 +152,8 @@ class TaskFields(Progress):
     projected: Amounts
     budget: Amounts
     sample: int | None = Field(description="Null once the sample has ended.")
+    economy: bool | float
+    projected_with_economy: Amounts = Field(description="Empty, except after a sample at full price.")
     paused_by: Literal["budget", "sample"] | None
     parent: str | None = Field(description="For a subtask, the task of the item that made it.")
     parent_item: str | None = Field(description="The key of that item.")

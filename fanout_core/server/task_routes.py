@@ -27,7 +27,7 @@ _SUBMITS: dict[str, Any] = {
     "responses": problems(400, 404, 409, 413),
 }
 _STEERS: dict[str, Any] = {"response_model": models.Task, "responses": problems(404, 409)}
-_SUBMIT_FIELDS = ("params", "key", "priority", "max_failed", "group", "budget", "sample")
+_SUBMIT_FIELDS = ("params", "key", "priority", "max_failed", "group", "budget", "sample", "economy")
 
 
 @router.post("", **_SUBMITS)
@@ -94,7 +94,7 @@ def pause_task(task: FoundTask) -> Json:
 def resume_task(task: FoundTask, change: models.Resumption | None = None) -> Json:
     """Carry on after a pause, or give the task a new budget."""
     change = change or models.Resumption()
-    task.resume(change.budget, on_workers=change.on_workers)
+    task.resume(change.budget, economy=change.economy, on_workers=change.on_workers)
     return get_task(task)
 
 

@@ -93,6 +93,7 @@ class ClaimedTask(NamedTuple):
     inherits: bool = False  # Its manager has earlier tasks' answers to copy.
     root: int = 0
     budget_names: Collection[str] | None = None  # Those of its root's budget.
+    economy: bool = False  # Its calls to models wait for their providers' batches.
 
 
 class Reply(NamedTuple):

@@ -11,7 +11,7 @@ from fanout_core.model.states import Changed
 from fanout_core.store import arrays
 from fanout_core.store.caller_transaction import CallerTransaction
 from fanout_core.store.database import BY_INDEX, Database, Executor
-from fanout_core.store.tasks import ITEM_ARRAYS, ItemBatch, NewTask
+from fanout_core.store.tasks import ECONOMY, ITEM_ARRAYS, ItemBatch, NewTask
 
 OTHER_DATA = "the task has other data under "  # How the refusal of changed items begins.
 _LONG = 600.0  # Seconds, for a statement that may go through all ten million items of a task.
@@ -65,6 +65,7 @@ class Submitted(NamedTuple):
     refresh: list[str] | None
     lists: bool | None
     script_only: bool
+    economy: bool | float
 
 
 def add(
@@ -188,9 +189,9 @@ def data_of(db: Database, task_id: int, keys: Collection[str]) -> dict[str, Any]
 
 def submitted(db: Executor, task_id: int) -> Submitted | None:
     rows = db.rows(
-        """SELECT job, CASE WHEN frozen THEN total END, params::text, remote, priority,
+        f"""SELECT job, CASE WHEN frozen THEN total END, params::text, remote, priority,
                coalesce(to_json(max_failed), to_json(trim_scale(max_failed_percent) || '%%')), group_name,
-               fanout.amounts_as_text(budget), first_sample, refresh, lists, script_only
+               fanout.amounts_as_text(budget), first_sample, refresh, lists, script_only, {ECONOMY}
            FROM fanout.task WHERE id = %(task)s""",
         {"task": task_id},
     )

@@ -25,6 +25,11 @@ def store_listed(db: Database, task_id: int, token: int, batch: ItemBatch) -> bo
     return stored
 
 
+def awaits_orders(db: Database, task_id: int, token: int) -> bool:
+    """Whether some answers that the task would inherit are still in providers' batches."""
+    return bool(db.write("SELECT fanout.awaits_orders(%(task)s)", {"task": task_id}, deadline=math.inf)[0][0])
+
+
 def inherit(db: Database, task_id: int, token: int) -> bool:
     """Copy the answers that the task inherits. The task's row is taken only afterwards, since this may take long."""
     db.write("SELECT fanout.inherit_answers(%(task)s)", {"task": task_id}, deadline=math.inf)

@@ -189,6 +189,15 @@ def job_spending(db: Executor) -> dict[tuple[str, str], float]:
     }
 
 
+def open_batches(db: Executor) -> dict[str, tuple[int, int, float]]:
+    """By provider: its batches that are out under economy, their calls, and the age of the oldest in seconds."""
+    rows = db.rows(
+        """SELECT kind::json ->> 'provider', count(*), sum(calls), date_part('epoch', now() - min(created_at))
+           FROM fanout.provider_order WHERE NOT collected GROUP BY 1"""
+    )
+    return {row[0]: row[1:] for row in rows}
+
+
 def upkeep(db: Executor) -> Upkeep:
     """The totals are since the schema was created."""
     [row] = db.rows(

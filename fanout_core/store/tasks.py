@@ -20,12 +20,16 @@ from fanout_core.store.database import Database, Executor, Row
 
 Action = Literal["pause", "resume", "cancel", "retry", "retry_failures"]
 
+ECONOMY = "CASE WHEN economy < 'infinity' THEN to_json(economy) ELSE to_json(economy IS NOT NULL) END"
 _COMPUTED = {
     "id": "t.id::text",
     "group": "t.group_name",
     "spent": "t.spent::text",
     "projected": "CASE WHEN t.spent IS NOT NULL THEN fanout.projected(t)::text END",
     "budget": "t.budget::text",
+    "economy": ECONOMY,
+    "projected_with_economy": """CASE WHEN t.paused_by = 'sample' AND t.economy IS NULL
+        THEN fanout.projected_with_economy(t)::text END""",
     "parent": "t.parent_id::text",
     "parent_item": "CASE WHEN t.parent_id IS NOT NULL THEN fanout.parent_item(t) END",
     "rerun_of": "t.rerun_of::text",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from fanout_core.model.values import Waiting, WaitingReason
+from fanout_core.model.values import OpenBatch, Waiting, WaitingReason
 from fanout_core.store.database import Executor
 from fanout_core.store.limit_status import span, to_key_status
 
@@ -43,6 +43,7 @@ class _Facts:
     parked: int  # Items that wait for a subtask.
     subtask: int | None
     sleeps_until: datetime | None
+    economy: dict[str, Any] | None  # From fanout.economy_facts.
 
 
 def reasons(db: Executor, task_ids: Sequence[int]) -> dict[int, Waiting]:
@@ -63,7 +64,9 @@ def reasons(db: Executor, task_ids: Sequence[int]) -> dict[int, Waiting]:
                 details = {"subtask": str(facts.subtask)}
             elif why[0] == "sleeping":
                 details = {"sleeps_until": facts.sleeps_until}
-            found[task_id] = Waiting(*why, round(facts.idle, 3), **details)
+            if (batches := _batches(facts)) and why[0] != "economy" and why[0] != "subtasks":
+                why = why[0], f"{why[1]}; {_out(batches)}"
+            found[task_id] = Waiting(*why, round(facts.idle, 3), **details, batches=batches)
     return found
 
 
@@ -87,6 +90,8 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
         if f.on_item["due_in"] is not None:
             return "on_item", f"on_item has raised, and is tried again in {span(f.on_item['due_in'])}"
         return "on_item", "its last outcomes are being handed to on_item"
+    if f.economy and (f.economy["batches"] or f.economy["unordered"]) and not (f.ready or f.running):
+        return "economy", _economy(f.economy, _batches(f))
     if f.control_due_in is not None:
         what = "on_finish" if f.finishing else "listing its items"
         return "backoff", f"in backoff: {what} is tried again in {span(f.control_due_in)}"
@@ -120,6 +125,27 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
     if f.ready and f.per_process:
         return "queued", f"waiting its turn on the queue {f.queue}, where each process runs {_items(f.per_process)}"
     return "queued", f"waiting its turn for a free thread on the queue {f.queue}"
+
+
+def _batches(f: _Facts) -> list[OpenBatch]:
+    found = f.economy["batches"] if f.economy else []
+    return [OpenBatch(**each | {"since": datetime.fromisoformat(each["since"]).astimezone(UTC)}) for each in found]
+
+
+def _economy(facts: dict[str, Any], batches: list[OpenBatch]) -> str:
+    unordered = facts["unordered"] and f"{_calls(facts['unordered'])} yet to be ordered in a provider's batch"
+    return "; ".join(filter(None, [_out(batches) if batches else None, unordered, facts["trouble"]]))
+
+
+def _out(batches: list[OpenBatch]) -> str:
+    names = [f"{batch.provider}'s {batch.id or 'batch that is not yet confirmed'}" for batch in batches]
+    which = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    calls = _calls(sum(batch.calls for batch in batches))
+    return f"{calls} out since {batches[0].since:%Y-%m-%d %H:%M:%S} UTC, in {which}"
+
+
+def _calls(count: int) -> str:
+    return "1 call" if count == 1 else f"{count:,} calls"
 
 
 def _limit(awaited: dict[str, Any]) -> str:

@@ -40,6 +40,11 @@ _LIMIT_GAUGES = (
     ("fanout_limit_found_rate", "found_rate", "Units each second that 429s have lowered the pace to."),
     ("fanout_limit_groups", "active_groups", "Groups that use a limit which each has to itself."),
 )
+_ECONOMY_GAUGES = (
+    ("fanout_economy_batches", "A provider's batches that are out."),
+    ("fanout_economy_calls", "The calls in them."),
+    ("fanout_economy_oldest_seconds", "How long the oldest of them has been out."),
+)
 
 Family = TypeVar("Family", CounterMetricFamily, GaugeMetricFamily)
 Labels = TypeVar("Labels", bound=tuple[str, ...])
@@ -77,7 +82,7 @@ class ClusterCollector(Collector):
     def _read(self) -> list[Metric]:
         db = overview.Impatient(self._db, self._patience)
         try:
-            metrics = [*_queues(db), *_limits(db), *_workers(db), _spending(db), *_upkeep(db)]
+            metrics = [*_queues(db), *_limits(db), *_workers(db), _spending(db), *_economy(db), *_upkeep(db)]
         except FanoutError as error:
             log.warning("metrics_unavailable", error=str(error))
             metrics = []
@@ -141,6 +146,13 @@ def _spending(db: Executor) -> Metric:
         "fanout_spent_total", "What handlers have passed to ctx.spend.", labels=("job_name", "name")
     )
     return _filled(family, overview.job_spending(db))
+
+
+def _economy(db: Executor) -> Iterator[Metric]:
+    out = overview.open_batches(db)
+    for place, (name, text) in enumerate(_ECONOMY_GAUGES):
+        values = {(provider,): figures[place] for provider, figures in out.items()}
+        yield _filled(GaugeMetricFamily(name, text, labels=("provider",)), values)
 
 
 def _upkeep(db: Executor) -> Iterator[Metric]:

@@ -100,8 +100,14 @@ class Tally(Collector):
 
 
 def count_call(
-    tally: Tally, provider: str, model: str | None, tokens: Sequence[int] | None, usd: Decimal | None, seconds: float
+    tally: Tally,
+    provider: str,
+    model: str | None,
+    tokens: Sequence[int] | None,
+    usd: Decimal | None,
+    seconds: float | None,
 ) -> None:
+    """A call in a provider's batch has no `seconds`, since its hours would drown the others."""
     """Put an answered call in the metrics, and on its span, which is the current one."""
     model, used = storable(model or "", 100), dict(zip(("input", "output"), tokens or (), strict=False))
     about = {f"{kind}_tokens": number for kind, number in used.items()}
@@ -112,7 +118,8 @@ def count_call(
         _models.add(model)
     labels = provider, model if model in _models else "other"
     tally.count(CALLS, labels)
-    tally.observe(CALL, labels, [seconds])
+    if seconds is not None:
+        tally.observe(CALL, labels, [seconds])
     for kind, number in used.items():
         tally.count(TOKENS, (*labels, kind), number)
     if usd is not None:

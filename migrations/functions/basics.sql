@@ -31,14 +31,15 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.awaited_actor(t fanout.task, p_actor text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$ SELECT CASE WHEN t.script_only THEN '~' || p_actor ELSE p_actor END $$;
 
--- Enqueue the task's manager (-1), its on_finish (-2), its on_item (-3) or its on_pause (-5), unless that message exists.
+-- Enqueue the task's manager (-1), its on_finish (-2), its on_item (-3), its on_pause (-5) or its collector (-6),
+-- unless that message exists.
 CREATE OR REPLACE FUNCTION fanout.enqueue_control(t fanout.task, p_position integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO fanout.queue (message_id, queue_name, actor_name, task_id, position, priority, rank, message)
     VALUES (fanout.message_id(t.id, p_position), t.queue,
         fanout.awaited_actor(t, t.job || CASE p_position WHEN -2 THEN '.on_finish' WHEN -3 THEN '.on_item' WHEN -5 THEN '.on_pause'
-            ELSE CASE WHEN t.relisting THEN '.relister' ELSE '.manager' END END),
+            WHEN -6 THEN '.collector' ELSE CASE WHEN t.relisting THEN '.relister' ELSE '.manager' END END),
         t.id, p_position, t.priority, t.id, CASE WHEN p_position = -5 THEN to_json(t.pauses) END)
     ON CONFLICT (message_id) DO NOTHING;
     IF NOT FOUND THEN

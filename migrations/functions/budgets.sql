@@ -7,6 +7,9 @@ LANGUAGE sql STABLE AS $$
     FROM (SELECT coalesce((root.spent -> p_name)::numeric, 0), (root.budget -> p_name)::numeric) amounts(spent, budget)
 $$;
 
+CREATE OR REPLACE FUNCTION fanout.budget_is_kept(p_items bigint) RETURNS text
+LANGUAGE sql STABLE AS $$ SELECT format('what is left of its budget is kept for the %s now under way', fanout.items_in_words(p_items)) $$;
+
 -- How many of a task's items its root's budget lets be out, why no more, and whether the budget has been passed.
 -- Cheap items end first, so only p_judged are trusted to show the cost: those that began first and have all ended.
 -- One more than those may be out, and the cost of the dearest item so far is set aside for each.
@@ -52,7 +55,7 @@ BEGIN
         allows := div(cost.remainder, sharers * coalesce(nullif(cost.dearest, 0), cost.earlier));
         IF allows < items THEN
             items := greatest(allows, 1);
-            why := format('what is left of its budget is kept for the %s now under way', fanout.items_in_words(p_under_way));
+            why := fanout.budget_is_kept(p_under_way);
         END IF;
     END LOOP;
 END $$;

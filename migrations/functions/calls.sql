@@ -2,6 +2,7 @@
 -- A name may end in chr(30) and a mark, and no call looks for such a name unless it says so here:
 --   NAME + 'discarded N'  the Nth answer to that request which its handler could not use
 --   NAME + 'inherited'    an earlier task's answer, which the item stores as its own if it makes that request
+--   NAME + 'refused'      the error that a provider's batch brought in place of an answer: see requests.sql
 --   NAME + a UUID         a call that is only on record
 -- Rows with no record, such as the inherited ones, go when their item succeeds, as any step does.
 
@@ -47,7 +48,7 @@ CREATE OR REPLACE FUNCTION fanout.has_answers(t fanout.task) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM fanout.step WHERE task_id = t.id AND (refreshed_by IS NOT NULL OR name LIKE '%' || chr(30) || 'subtasks'))
-        OR (t.maps AND EXISTS (SELECT FROM fanout.task s WHERE parent_id = t.id AND fanout.has_answers(s)));
+        OR fanout.has_orders(t.id) OR (t.maps AND EXISTS (SELECT FROM fanout.task s WHERE parent_id = t.id AND fanout.has_answers(s)));
 END $$;
 
 -- The tasks whose answers a new task inherits, newest first, or null. They are the task that it is a rerun of, or else
@@ -86,8 +87,11 @@ BEGIN
     ON CONFLICT (task_id, position, name) DO UPDATE SET value = excluded.value;
 END $$;
 
--- Give a task's items the answers of the same items in its sources, and the ids of their subtasks. Items are the same if
--- their data and their keys are, where a key that is only a position does not count. It is safe to repeat.
+-- Items of two tasks are the same if their data and their keys are, where a key that is only a position does not count.
+CREATE OR REPLACE FUNCTION fanout.item_identity(i fanout.item) RETURNS uuid
+LANGUAGE sql STABLE AS $$ SELECT md5(concat(nullif(i.key, i.position::text), chr(31), i.data))::uuid $$;
+
+-- Give a task's items the answers of the same items in its sources, and the ids of their subtasks. It is safe to repeat.
 CREATE OR REPLACE FUNCTION fanout.inherit_answers(p_task bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -104,7 +108,7 @@ BEGIN
             SELECT old, new FROM (
                 SELECT min(position) FILTER (WHERE task_id = source) AS old, min(position) FILTER (WHERE task_id = t.id) AS new FROM (
                     SELECT *, row_number() OVER (PARTITION BY task_id, identity ORDER BY position) AS nth FROM (
-                        SELECT task_id, position, md5(concat(nullif(key, position::text), chr(31), data))::uuid AS identity
+                        SELECT task_id, position, fanout.item_identity(item) AS identity
                         FROM fanout.item WHERE task_id IN (source, t.id)) items) numbered
                 GROUP BY identity, nth HAVING count(*) = 2
                 UNION ALL VALUES (-2, -2)) paired

@@ -25,6 +25,9 @@ CREATE OR REPLACE FUNCTION fanout.may_start(
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     root fanout.task := CASE WHEN t.root_id IS NULL THEN t ELSE fanout.root_of(t) END;
+    economy boolean := root.has_requests AND root.full_price_at > statement_timestamp();
+    budgeted boolean := root.budget IS NOT NULL;
+    affords numeric;
     most_waiting integer;
     waiting bigint;
     oldest bigint;
@@ -41,18 +44,30 @@ BEGIN
     END IF;
 
     most_waiting := greatest(fanout.most_waiting(), (SELECT 4 * batch FROM fanout.job WHERE name = t.job));
+    IF economy AND budgeted THEN
+        affords := CASE WHEN t.root_id IS NULL THEN fanout.economy_allows(root) END;
+        budgeted := (affords < t.total - t.succeeded - t.failed - t.cancelled OR t.unmeasured >= 20) IS TRUE;
+    END IF;
     -- Those that wait for a thread are the last. Only a budget needs the others counted.
     SELECT count(*), count(*) FILTER (WHERE owner IS NULL AND due_at IS NULL), min(began_after) INTO under_way, waiting, oldest FROM (
         SELECT owner, due_at, began_after FROM fanout.queue
         WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total)
-        ORDER BY message_id DESC LIMIT CASE WHEN root.budget IS NULL THEN most_waiting END) m;
-    more := most_waiting - waiting - (SELECT count(*) FROM fanout.parked WHERE task_id = t.id);
+        ORDER BY message_id DESC LIMIT CASE WHEN NOT budgeted THEN most_waiting END) m;
+    IF economy AND under_way = most_waiting AND NOT budgeted THEN
+        under_way := greatest(under_way, least(t.next_position, t.sample) - t.succeeded - t.failed - t.cancelled);
+    END IF;
+    -- Under economy a parent waits for hours, so ten times as many may.
+    more := most_waiting - waiting - (SELECT count(*) FROM fanout.parked WHERE task_id = t.id) / CASE WHEN economy THEN 10 ELSE 1 END;
     more := CASE WHEN more < most_waiting / 10 THEN 0 ELSE more END;  -- Or every settle would dispatch.
     rule := 'waiting';
 
-    IF root.budget IS NOT NULL THEN
+    IF budgeted THEN
         -- One item that is stuck does not hold the task to its first few for ever.
         budget := fanout.budget_allows(t, root, greatest(least(oldest, t.finished), t.finished / 10), under_way);
+        IF economy AND budget.items > 0 THEN
+            budget.items := affords;
+            budget.why := fanout.budget_is_kept(under_way);
+        END IF;
         IF budget.items - under_way <= more THEN
             SELECT budget.items - under_way, 'budget', budget.why INTO more, rule, why;
             pauses := budget.passed OR (budget.items = 0 AND under_way = 0 AND t.succeeded + t.failed + t.cancelled < t.total);

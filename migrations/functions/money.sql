@@ -106,6 +106,12 @@ BEGIN
         WHERE task_id = p_task AND position = p_position GROUP BY name) sums);
 END $$;
 
+-- What one more item is expected to spend under a name. Under economy, each that paid the full price counts as two.
+CREATE OR REPLACE FUNCTION fanout.mean_cost(t fanout.task, p_name text) RETURNS numeric
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (t.finished_spent -> p_name)::numeric / nullif(t.finished + CASE WHEN p_name = 'usd' AND t.has_requests THEN t.finished_dear ELSE 0 END, 0)
+$$;
+
 -- The totals expected at the end, to four digits or as many decimals as the spending has. Null until an item has finished.
 CREATE OR REPLACE FUNCTION fanout.projected(t fanout.task) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
@@ -114,7 +120,7 @@ BEGIN
         SELECT jsonb_object_agg(key, greatest(value::numeric,
             trim_scale(round(expected, greatest(scale(value::numeric), 4 - length(trunc(expected)::text))))))
         FROM jsonb_each_text(t.spent), LATERAL (
-            SELECT (t.finished_spent -> key)::numeric * (t.finished + t.total - t.succeeded - t.failed - t.cancelled) / nullif(t.finished, 0)
+            SELECT (t.finished_spent -> key)::numeric + fanout.mean_cost(t, key) * (t.total - t.succeeded - t.failed - t.cancelled)
         ) e(expected)
         WHERE t.finished > 0);
 END $$;

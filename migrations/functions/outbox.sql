@@ -13,6 +13,9 @@ BEGIN
     IF t.budget IS NOT NULL THEN
         PERFORM fanout.count_unmeasured(t, p_positions);
     END IF;
+    IF t.has_requests THEN
+        DELETE FROM fanout.request WHERE task_id = p_task AND position = ANY (p_positions) AND (order_id IS NULL) IS TRUE;
+    END IF;
     IF t.has_on_item THEN
         INSERT INTO fanout.outbox (task_id, position, state, result, error, attempts, due_at)
         SELECT task_id, position, state, result, error, attempts, '-infinity' FROM fanout.item
@@ -114,6 +117,6 @@ BEGIN
         PERFORM fanout.requeue(m, 'released', CASE WHEN next_due > clock_timestamp() THEN date_part('epoch', next_due - clock_timestamp()) END);
     ELSE
         DELETE FROM fanout.queue WHERE message_id = m.message_id;
-        PERFORM fanout.enqueue_control(t, -2) FROM fanout.task t WHERE id = m.task_id AND finishing;
+        PERFORM fanout.enqueue_control(t, -2) FROM fanout.task t WHERE id = m.task_id AND finishing AND NOT fanout.has_message(id, -6);
     END IF;
 END $$;

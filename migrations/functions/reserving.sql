@@ -1,14 +1,24 @@
 -- A budget holds for each call through a provider: the call reserves its estimate before it is sent.
 
--- What the calls in flight are expected to add to a root's spending, or null if there are none. The caller holds its row.
+-- What the calls in flight are expected to add to a root's spending, or null if there are none. So are those in open
+-- orders. The caller holds its row.
 CREATE OR REPLACE FUNCTION fanout.reserved(p_root bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM fanout.reservation r WHERE root_id = p_root
         AND token IS DISTINCT FROM (SELECT q.token FROM fanout.queue q WHERE q.message_id = r.message_id);
     RETURN (SELECT jsonb_object_agg(key, amount) FROM (
-        SELECT key, sum(value::numeric) AS amount FROM fanout.reservation, jsonb_each(amounts) WHERE root_id = p_root GROUP BY key) sums);
+        SELECT key, sum(value::numeric) AS amount FROM (
+            SELECT amounts FROM fanout.reservation WHERE root_id = p_root
+            UNION ALL SELECT amounts FROM fanout.provider_order WHERE root_id = p_root AND NOT collected) held, jsonb_each(amounts)
+        GROUP BY key) sums);
 END $$;
+
+CREATE OR REPLACE FUNCTION fanout.no_room_for_call(root fanout.task, p_name text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('it has spent %s of its budget of %s %s, and one more call would pass that; resume it with a higher budget',
+        coalesce(fanout.readable((root.spent -> p_name)::numeric), 0), fanout.readable((root.budget -> p_name)::numeric), p_name)
+$$;
 
 -- For each request, in order: reserve its amounts or, if they are null, give its reservation up. The answer is true if
 -- it may go ahead, null if it must wait for the calls in flight, and false if its task is paused.
@@ -42,9 +52,7 @@ BEGIN
             ELSIF reserved IS NOT NULL THEN
                 answers[n] := NULL;
             ELSE
-                PERFORM fanout.pause_for_budget(t.id, format(
-                    'it has spent %s of its budget of %s %s, and one more call would pass that; resume it with a higher budget',
-                    coalesce(fanout.readable((t.spent -> short)::numeric), 0), fanout.readable((t.budget -> short)::numeric), short));
+                PERFORM fanout.pause_for_budget(t.id, fanout.no_room_for_call(t, short));
                 t.paused_by := 'budget';
             END IF;
         END LOOP;

@@ -32,7 +32,8 @@ BEGIN
                 WHERE task_id = t.id AND EXISTS (SELECT FROM fanout.step s WHERE s.task_id = t.id AND s.position = m.position))
             ELSE '{}' END,
             t.spent, coalesce(cardinality(t.ancestors), 0), t.trace, t.refresh, t.inherits IS NOT NULL, coalesce(t.root_id, t.id),
-            CASE WHEN t.root_id IS NULL THEN t.budget ELSE (SELECT budget FROM fanout.task WHERE id = t.root_id) END))
+            CASE WHEN t.root_id IS NULL THEN t.budget ELSE (SELECT budget FROM fanout.task WHERE id = t.root_id) END,
+            CASE WHEN t.root_id IS NOT NULL OR t.full_price_at IS NOT NULL THEN fanout.has_economy(coalesce(t.root_id, t.id)) ELSE false END))
         FROM fanout.task t WHERE id = ANY (ARRAY(SELECT task_id FROM m)))
     INTO claims, tasks;
 END $$;

@@ -48,7 +48,7 @@ BEGIN
         PERFORM fanout.tell_parent(t) FROM fanout.task t WHERE id = m.task_id AND parent_id IS NOT NULL;
         PERFORM pg_notify('fanout_task', m.task_id::text);
     ELSE
-        PERFORM fanout.requeue(m, p_outcome, p_delay);
+        PERFORM fanout.requeue(m, p_outcome, CASE WHEN p_outcome <> 'parked' OR fanout.awaits_answers(m.task_id, -2) THEN p_delay END);
     END IF;
 END $$;
 
@@ -105,7 +105,9 @@ DECLARE
     new_state text;
     waits boolean := false;
 BEGIN
-    IF p_outcome = 'parked' AND p_payload IS NOT NULL THEN
+    IF p_outcome = 'parked' AND p_payload = 'economy' THEN
+        p_delay := CASE WHEN fanout.awaits_answers(m.task_id, m.position) THEN p_delay END;
+    ELSIF p_outcome = 'parked' AND p_payload IS NOT NULL THEN
         waits := fanout.park(m, p_payload::bigint);
         p_delay := CASE WHEN waits THEN p_delay END;
     END IF;
@@ -182,7 +184,7 @@ BEGIN
         PERFORM fanout.pause_task(m.task_id, p_payload);
     END IF;
 
-    IF p_outcome IN ('failed', 'retry', 'died', 'lapsed') AND m.position NOT IN (-3, -4) THEN
+    IF p_outcome IN ('failed', 'retry', 'died', 'lapsed') AND m.position NOT IN (-3, -4, -6) THEN
         PERFORM fanout.record_failed_run(m, p_payload, traceback);
     END IF;
     IF m.task_id IS NULL THEN
@@ -191,6 +193,8 @@ BEGIN
     ELSIF m.position = -4 THEN
         item_state := fanout.settle_wake(m);
         RETURN;
+    ELSIF m.position = -6 THEN
+        PERFORM fanout.settle_collector(m, p_outcome, p_payload, p_delay);
     ELSIF m.position = -5 THEN
         PERFORM fanout.settle_on_pause(m, p_outcome, p_delay);
     ELSIF m.position = -3 THEN

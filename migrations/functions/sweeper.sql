@@ -6,13 +6,14 @@ BEGIN
     RETURN EXISTS (SELECT FROM fanout.queue WHERE message_id = fanout.message_id(p_task, p_position));
 END $$;
 
--- What a task as a whole lacks: a 'wake', its 'manager', its 'on_item', its 'on_finish', its 'close', or nothing.
+-- What a task as a whole lacks: a 'wake', its 'manager', its 'collector', its 'on_item', its 'on_finish', its 'close', or nothing.
 CREATE OR REPLACE FUNCTION fanout.lack_of(t fanout.task) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN t.maps AND EXISTS (SELECT FROM fanout.unwoken(t.id)) THEN 'wake'
         WHEN t.has_on_item AND NOT fanout.has_message(t.id, -3) AND EXISTS (SELECT FROM fanout.outbox_rows(t.id, 1)) THEN 'on_item'
-        WHEN t.finishing AND NOT fanout.has_message(t.id, -2) AND NOT fanout.has_message(t.id, -3) THEN 'on_finish'
+        WHEN t.has_requests AND NOT fanout.has_message(t.id, -6) AND fanout.needs_collector(t) THEN 'collector'
+        WHEN t.finishing AND NOT (fanout.has_message(t.id, -2) OR fanout.has_message(t.id, -3) OR fanout.has_message(t.id, -6)) THEN 'on_finish'
         WHEN t.closed_at IS NOT NULL OR t.clearing OR fanout.has_message(t.id, -1) THEN NULL
         WHEN t.relisting THEN CASE WHEN t.state <> 'paused' THEN 'manager' END
         WHEN t.succeeded + t.failed + t.cancelled = t.total AND (t.frozen OR t.ending IS NOT NULL) THEN 'close'
@@ -35,6 +36,8 @@ BEGIN
     lack := fanout.lack_of(t);
     IF lack IN ('manager', 'on_finish', 'on_item') THEN
         PERFORM fanout.enqueue_control(t, -array_position(ARRAY['manager', 'on_finish', 'on_item'], lack));
+    ELSIF lack = 'collector' THEN
+        PERFORM fanout.wake_collector(t);
     END IF;
     IF lack IS NOT NULL THEN
         PERFORM fanout.advance_task(t.id, 0, 0, (SELECT count(fanout.unpark(task_id, position, subtask_id))::integer FROM fanout.unwoken(t.id)));
@@ -144,6 +147,7 @@ BEGIN
     kept := greatest(d.remaining - 1000, 0);
     DELETE FROM fanout.item WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
     DELETE FROM fanout.step WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
+    DELETE FROM fanout.request WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
     DELETE FROM fanout.spending WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
     DELETE FROM fanout.failed_run WHERE task_id = d.task_id AND position >= kept AND position < d.remaining;
     IF kept > 0 THEN
@@ -152,6 +156,8 @@ BEGIN
         DELETE FROM fanout.step WHERE task_id = d.task_id;
         DELETE FROM fanout.spending WHERE task_id = d.task_id;
         DELETE FROM fanout.reservation WHERE root_id = d.task_id;
+        DELETE FROM fanout.request WHERE task_id = d.task_id;
+        DELETE FROM fanout.provider_order WHERE root_id = d.task_id;
         DELETE FROM fanout.outbox WHERE task_id = d.task_id;
         DELETE FROM fanout.parked WHERE task_id = d.task_id;
         DELETE FROM fanout.queue WHERE message_id BETWEEN fanout.message_id(d.task_id, 0) AND fanout.message_id(d.task_id, -1);

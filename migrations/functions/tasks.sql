@@ -11,7 +11,7 @@ END $$;
 -- Store a task, its first items and its manager's message. A null total asks the manager to list.
 -- A manager would double the cost of a small task that has its items, so one that a worker can run is dispatched here.
 -- If the job and key are taken in its group, store nothing and return the first task with its params.
--- p_options may have `group`, `budget`, `sample`, `refresh`, `scheduled`, `script_only`, `trace`, `has_on_item` and
+-- p_options may have `group`, `budget`, `sample`, `economy`, `refresh`, `scheduled`, `script_only`, `trace`, `has_on_item` and
 -- `has_on_pause`. For a subtask it has `parent` and `position`, from which that gets its priority and its group.
 CREATE OR REPLACE FUNCTION fanout.submit_task(
     p_job text, p_queue text, p_key text, p_priority integer, p_params json, p_remote boolean,
@@ -47,7 +47,8 @@ BEGIN
     END IF;
     INSERT INTO fanout.task (job, queue, key, priority, params, remote, max_failed, max_failed_percent, has_finish, group_name,
         parent_id, root_id, ancestors, ancestor_positions, refresh, trace, scheduled, lists, script_only, by_run, inherits, inherits_all, has_on_pause, submitted_budget,
-        budget, sample, first_sample, has_on_item, created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
+        budget, economy, full_price_at,
+        sample, first_sample, has_on_item, created_at, frozen, listed, total, state, started_at, next_position, last_rank, last_event)
     VALUES (p_job, p_queue, p_key, coalesce(parent.priority, p_priority), p_params, p_remote, p_max_failed, p_max_failed_percent,
         p_has_finish, coalesce(parent.group_name, p_options ->> 'group'), parent.id, coalesce(parent.root_id, parent.id),
         CASE WHEN parent.id IS NOT NULL THEN parent.ancestors || parent.id END,
@@ -58,6 +59,7 @@ BEGIN
         p_options ->> 'trace', p_options ->> 'scheduled' IS NOT NULL, p_total IS NULL,
         for_script, for_script AND parent.id IS NULL, sources, coalesce(parent.inherits_all, p_options ->> 'rerun_of' IS NOT NULL),
         p_options ->> 'has_on_pause' IS NOT NULL, amounts, amounts,
+        (p_options ->> 'economy')::float8, fanout.end_of_economy((p_options ->> 'economy')::float8),
         (p_options ->> 'sample')::integer, (p_options ->> 'sample')::integer,
         coalesce((p_options ->> 'has_on_item')::boolean, (SELECT has_on_item FROM fanout.job WHERE name = p_job), false),
         moment, p_total IS NOT NULL, coalesce(p_total, 0), coalesce(p_total, 0),
@@ -97,6 +99,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     final text := CASE WHEN t.ending IS NOT NULL THEN t.ending WHEN t.relist_error IS NOT NULL THEN 'failed'
         WHEN t.cancelled > 0 THEN coalesce(t.stopped_as, 'cancelled') ELSE 'completed' END;
+    collecting boolean := t.has_requests AND fanout.close_economy(t);
 BEGIN
     UPDATE fanout.task SET
         succeeded = succeeded + p_succeeded, failed = failed + p_failed, cancelled = cancelled + p_cancelled,
@@ -108,13 +111,13 @@ BEGIN
         clearing = CASE WHEN maps THEN EXISTS (SELECT FROM fanout.unfinished_below(t) s WHERE s.closed_at IS NULL) ELSE false END,
         ending = NULL, closed_at = clock_timestamp(),
         error = CASE WHEN ending IS NOT NULL THEN error WHEN final <> 'completed' THEN coalesce(relist_error, stop_error) END,
-        finishing = has_finish OR has_on_item OR EXISTS (SELECT FROM fanout.job WHERE name = t.job AND job.has_finish)
+        finishing = has_finish OR has_on_item OR EXISTS (SELECT FROM fanout.job WHERE name = t.job AND job.has_finish) OR collecting
     WHERE id = t.id RETURNING * INTO t;
     DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1);
     IF t.finishing THEN
         -- What an earlier on_finish stored was made from other outcomes.
         PERFORM fanout.drop_steps(t.id, '{-2}') WHERE p_succeeded + p_failed + p_cancelled > 0;
-        PERFORM fanout.enqueue_control(t, -2) WHERE NOT (t.has_on_item AND fanout.has_message(t.id, -3));
+        PERFORM fanout.enqueue_control(t, -2) WHERE NOT (t.has_on_item AND fanout.has_message(t.id, -3)) AND NOT collecting;
     ELSIF t.parent_id IS NOT NULL THEN
         PERFORM fanout.tell_parent(t);
     END IF;
@@ -247,6 +250,7 @@ BEGIN
         DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -1);
         PERFORM fanout.announce_state(t);
         PERFORM pg_notify('fanout_stop', t.id::text);
+        PERFORM fanout.wake_collector(t) WHERE t.has_requests;
         PERFORM fanout.clear_batch(t.id);
     END IF;
 END $$;
@@ -292,6 +296,7 @@ BEGIN
         clearing = false, next_position = 0, last_rank = 0, progress_at = clock_timestamp(), last_event = last_event + 1
     WHERE id = p_task RETURNING * INTO t;
     PERFORM fanout.enqueue_control(t, -1);
+    PERFORM fanout.wake_collector(t) WHERE t.has_requests;
     PERFORM fanout.announce_state(t);
 END $$;
 

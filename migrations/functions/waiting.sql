@@ -28,6 +28,7 @@ BEGIN
             'on_item', (
                 SELECT json_build_object('served', w.on_item, 'due_in', CASE WHEN due_at > moment THEN extract(epoch FROM due_at - moment) END)
                 FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -3)),
+            'economy', fanout.economy_facts(t),
             'stall', fanout.stall_of(t.id), 'awaited', fanout.limit_awaited(t.id))
         FROM (
             SELECT count(*) AS on_queue, count(*) FILTER (WHERE actors ? (t.job || CASE WHEN t.relisting THEN '.relister' ELSE '.child' END)) AS able,

@@ -46,6 +46,11 @@ def declare_on_item(broker: FanoutBroker, job: Definition) -> None:
     _declare(broker, job, "on_item", on_item.policy_for(job.policy), on_item.hand_over)
 
 
+def declare_collector(broker: FanoutBroker, job: Definition, take_turn: Callable[[Run], None]) -> None:
+    """Its timeout is for moving a provider's largest batch over a slow line."""
+    _declare(broker, job, "collector", replace(job.policy, control=True, timeout=3600), take_turn)
+
+
 def forget(broker: FanoutBroker, job_name: str) -> None:
     """Remove a job's actors, so that it can be declared again."""
     for name in [name for name in broker.actors if name.startswith(f"{job_name}.")]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import Interrupted, InvalidInput, Misuse
 from fanout_core.model.frames import keyed
+from fanout_core.model.states import Outcome
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.timeout import raise_if_late
 from fanout_core.store import editing, managing
@@ -19,6 +20,8 @@ T = TypeVar("T")
 def manage(run: Run) -> None:
     undispatched = run.task.undispatched if run.task.frozen else _freeze(run)
     if run.task.inherits:
+        if _write(run, managing.awaits_orders):  # Its collector wakes it.
+            return run.claim.conclude(Outcome.PARKED, None, max(60 * run.policy.backoff, 1))
         _write(run, managing.inherit)
     # The transaction that settles this message dispatches the last batch.
     while undispatched > managing.DISPATCH_BATCH:

@@ -122,6 +122,8 @@ def _check_place(run: Run, what: str) -> None:
     if run.job.batch or not run.claim.counts_in_cap:
         where = "a batch's handler" if run.claim.counts_in_cap else "on_finish or on_pause"
         raise Misuse(f"ctx.{what} cannot be used in {where}; use it in a job that takes one item at a time")
+    if run.notes.lacks_answer:
+        raise Parked
     for call in run.scope.enclosing():
         if call.kind == "step" or call.own_permit:
             inside = "a step's function" if call.kind == "step" else "a limit's block"

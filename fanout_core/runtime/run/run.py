@@ -37,10 +37,17 @@ class Answers(Protocol):
         """The run ends with this error, which some of the answers may have caused."""
 
 
+class Round(Protocol):
+    """The calls of a run that wait for a provider's batch."""
+
+    def end(self, run: "Run", error: BaseException) -> None: ...
+
+
 class Run:
     steps_ended: Future[None] | None = None  # Set if the handler ended with steps that are worth waiting for.
     caches = False  # Its item has steps of its own that are meant for the cache.
     answers: Answers | None = None
+    round: Round | None = None
     _fatal: BaseException | None = None
 
     def __init__(self, job: Definition, policy: Policy, session: Session, claim: Claim, task: ClaimedTask) -> None:
@@ -151,6 +158,8 @@ class Run:
             self.wait_for_storing(self.session.steps.then(self.claim, steps.share, shared))
         if self.answers and error is not None:
             self.answers.judge(self, error)
+        if self.round and error is not None:
+            self.round.end(self, error)
         self.steps_ended = self.scope.close(error)
         self.uses.clear()  # Or the run would wait for the garbage collector.
         return error

@@ -36,6 +36,7 @@ class Call:
     name = stored_as = ""  # A step's.
     providers: frozenset[str] = frozenset()  # Those that were called inside a step.
     storing = False  # A step that has its value.
+    lacks_answer = False  # A call inside it waits for a provider's batch.
     given_up = False  # A step whose caller was cancelled, and that goes on alone.
 
     def __init__(self, kind: Kind, permits: set[Permit]) -> None:

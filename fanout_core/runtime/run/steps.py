@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from fanout_core.model import conversion, typed
 from fanout_core.model.encoding import check_key, encode_result, fault
-from fanout_core.model.errors import Interrupted, InvalidInput, Misuse
+from fanout_core.model.errors import Interrupted, InvalidInput, Misuse, Parked
 from fanout_core.model.parsing import check_seconds
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call, ScopedThreads
@@ -160,6 +160,8 @@ class Step:
         run = self._run
         if run.scope.closed:
             raise Interrupted
+        if run.notes.lacks_answer and self._of_handler:
+            raise Parked
         if run.claim.must_stop(run.session.host.shared.draining):
             raise run.called_off()
 
@@ -181,6 +183,8 @@ class Step:
         return found.value
 
     def _store(self, value: object) -> Future[str | None]:
+        if self._call.lacks_answer:  # Its function has caught what should have unwound it.
+            raise Parked
         self._call.storing = True
         try:
             stored = self._run.scope.timeout.stand_still(self._save(value))

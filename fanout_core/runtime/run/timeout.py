@@ -79,6 +79,14 @@ class Timeout:
         finally:
             self._task = None
 
+    def is_handlers_own(self) -> bool:
+        """Whether this is the task or the thread that the handler was called in."""
+        return (
+            asyncio.current_task() is self._task
+            if asyncio._get_running_loop()
+            else threading.get_ident() == self._thread
+        )
+
     def pause(self, change: int) -> None:
         """Add 1 to the reasons for which the clock stands still, or take 1 away."""
         with self.lock:

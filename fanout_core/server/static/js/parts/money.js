@@ -1,7 +1,7 @@
 // Amounts, such as `usd` and `tokens`. They come and go as text, so that none is rounded on its way.
 
 import { Refusal } from "../api.js";
-import { field } from "./form.js";
+import { checkbox, field } from "./form.js";
 
 export const UNPRICED = "unpriced_calls"; // What a provider's call spends in place of `usd`, if its price is unknown.
 
@@ -36,6 +36,12 @@ export function budgetText(budget) {
   return Object.entries(budget ?? {})
     .map((pair) => pair.join("="))
     .join(" ");
+}
+
+/** A box that starts from a task's `economy`. `read` keeps that if it is a number of seconds, and the box stays ticked. */
+export function economyField(box, first) {
+  const hint = "Calls to models wait for their provider's batches, which cost half and may take a day each.";
+  return { element: checkbox("Economy", box, hint), read: () => box.checked && (first || true) };
 }
 
 /** A field around an input for a budget. `read()` gives an object, which is empty if the field is. */

@@ -40,7 +40,7 @@ export function actions(life, task, steered, compare) {
   const running = ["pending", "processing"].includes(task.state);
   const paused = task.state === "paused";
   // A sample that spent nothing may have come from the cache.
-  const costly = task.paused_by === "sample" || Object.keys({ ...task.spent, ...task.budget }).length > 0;
+  const costly = task.paused_by === "sample" || task.economy || Object.keys({ ...task.spent, ...task.budget }).length > 0;
   const root = !task.parent; // A subtask runs again only with its root.
   const retry = root && task.closed_at && retryLabel(task);
   return h(

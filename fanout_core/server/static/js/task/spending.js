@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { ask } from "../parts/dialog.js";
-import { UNPRICED, amount, amounts, budgetField, budgetText, namesIn } from "../parts/money.js";
+import { UNPRICED, amount, amounts, budgetField, budgetText, economyField, namesIn } from "../parts/money.js";
 import { meter } from "../parts/progress.js";
 import { table } from "../parts/table.js";
 
@@ -15,10 +15,12 @@ export function spending(task) {
     Object.hasOwn(task.projected, name)
       ? h("span", { class: over(name) && "warn" }, amount(task.projected[name]), over(name) && ", over the budget")
       : "–";
+  const cheaper = task.projected_with_economy;
   const columns = [
     { title: "Spending", width: "20%", narrow: "whole", cell: (name) => (name === UNPRICED ? "calls of unknown price" : name) },
     { title: "Spent", narrow: "labelled", cell: (name) => spentOf(task, name) },
     !task.closed_at && { title: "Projected", width: "30%", narrow: "labelled", cell: projected },
+    cheaper.usd && { title: "With economy", width: "20%", narrow: "labelled", cell: (name) => amount(cheaper[name] ?? "0") },
   ];
   return table("Spending", columns.filter(Boolean), names, (name) => name);
 }
@@ -41,15 +43,19 @@ export function resumeWithBudget(task, post) {
   const input = h("input", { name: "budget", autocomplete: "off", value: budgetText(task.budget) });
   const budget = budgetField(input, "Such as usd=50. It includes what has been spent. Blank is no budget.");
   const projected = amounts(task.projected);
-  const outlook = projected ? `In all, expect ${projected}.` : "What the rest will cost is unknown.";
+  const economy = economyField(h("input", { type: "checkbox", name: "economy", checked: Boolean(task.economy) }), task.economy);
+  const { usd } = task.projected_with_economy;
+  const outlook = projected ? `In all, expect ${projected}${usd ? `, or ${amount(usd)} usd with economy` : ""}.` : "What the rest will cost is unknown.";
   ask({
     title: `Resume ${task.job} #${task.id}`,
     content: [
       h("p", {}, `It has spent ${amounts(task.spent) || "nothing"}. ${outlook}`),
       budget.element,
+      economy.element,
     ],
     dismiss: "Leave it paused",
     buttons: [h("button", { type: "submit", class: "primary" }, "Resume the task")],
-    act: () => post("resume", { budget: budget.read() }),
+    // A number of seconds that was sent again would count from now.
+    act: () => post("resume", { budget: budget.read(), economy: economy.read() === task.economy ? null : economy.read() }),
   });
 }

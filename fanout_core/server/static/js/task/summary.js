@@ -77,6 +77,7 @@ export function details(task) {
       entry("Task key", chosenKey(task) ?? "–"),
       entry("Priority", count(task.priority)),
       task.sample && entry("Sample", several(task.sample, "item")),
+      task.economy && entry("Economy", task.economy === true ? "On" : `For ${duration(task.economy)}`),
       entry("Submitted", time(task.created_at)),
       entry("Started", time(task.started_at)),
       entry("Closed", time(task.closed_at)),
@@ -102,7 +103,7 @@ function entry(name, value, tone) {
 function waiting(task) {
   const { reason, idle_seconds, subtask, sleeps_until } = task.waiting;
   const message = sleeps_until ? `Sleeping until ${moment(sleeps_until)}` : sentence(task.waiting.message);
-  const idle = idle_seconds >= IDLE_SECONDS && !["paused", "sleeping", "subtasks"].includes(reason);
+  const idle = idle_seconds >= IDLE_SECONDS && !["paused", "sleeping", "subtasks", "economy"].includes(reason);
   return notice(
     needsHelp(task) ? "warn" : "accent",
     message.endsWith(".") ? message : `${message}.`,

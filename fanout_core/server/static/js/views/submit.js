@@ -5,7 +5,7 @@ import { h, update } from "../dom.js";
 import { count, sentence, several } from "../format.js";
 import { here, link, watch } from "../location.js";
 import { allOr, bound, field, form, formData, select, wholeNumber } from "../parts/form.js";
-import { budgetField, budgetText } from "../parts/money.js";
+import { budgetField, budgetText, economyField } from "../parts/money.js";
 import { empty, loading, notice } from "../parts/table.js";
 import { poll } from "../polling.js";
 import { dropDraft, findDraft, keepDraft, keyFor } from "../submit/drafts.js";
@@ -71,8 +71,8 @@ export function submitView(life) {
 
 function newDraft(origin, earlier, options, job) {
   if (!earlier || !options) return { origin, job, params: {}, items: {} };
-  const { group, priority, max_failed, budget, sample } = options;
-  const texts = { group, priority: priority || null, max_failed, budget: budgetText(budget), sample };
+  const { group, priority, max_failed, budget, sample, economy } = options;
+  const texts = { group, priority: priority || null, max_failed, budget: budgetText(budget), sample, economy };
   const params = { [earlier.job]: { value: earlier.params } };
   return { origin, like: earlier.id, job: earlier.job, params, items: {}, ofUploads: options.of_uploads, ...texts };
 }
@@ -91,6 +91,7 @@ function submitForm(life, jobs, draft, earlier) {
   if (!earlier) delete draft.refresh; // Its field is not shown.
   const [key, group, priority, maxFailed, refresh, sample] = [...RARE, "sample"].map(input);
   const budget = budgetField(input("budget"), "Such as usd=50. The task pauses before it would pass it.");
+  const economy = economyField(bound(h("input", { type: "checkbox", name: "economy" }), draft, "economy"), draft.economy);
   const called = h("span");
   const refreshHint = ["Their names, with commas between. What they have stored is not used.", called];
   if (earlier)
@@ -132,6 +133,7 @@ function submitForm(life, jobs, draft, earlier) {
       max_failed: maxFailed.value.trim() || null,
       budget: budget.read(),
       sample: wholeNumber(sample),
+      economy: economy.read(),
     };
     const afresh = refresh.value.split(",").flatMap((step) => step.trim() || []);
     return { name: draft.job, typed: params.read(), options, afresh };
@@ -197,6 +199,7 @@ function submitForm(life, jobs, draft, earlier) {
       field("Sample", sample, "Run this many items and pause, to see their results and what all would cost."),
       budget.element,
     ),
+    economy.element,
     h(
       "details",
       { open: RARE.some((name) => draft[name]) },
