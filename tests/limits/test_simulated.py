@@ -34,6 +34,10 @@ def test_429s_at_random_stop_holding_the_limit_for_the_wait_that_they_name(share
     assert play(HOURS, at_random(share, 429, retry_after=1), **BY_RATE).rate(0, HOURS) >= kept * 5
 
 
+def test_bad_luck_in_the_first_refusals_does_not_collapse_the_pace():
+    assert min(play(20, at_random(0.3, 429), rate=50, seed=seed).rate(0, 20) for seed in range(60)) >= 0.55 * 50
+
+
 def test_500s_at_random_are_no_outage():
     assert early_share(at_random(0.3, 500), BUSY_BY_CONCURRENCY) >= 0.8
     assert play(HOURS, at_random(0.3, 500), **BY_CONCURRENCY).rate(0, HOURS) >= 0.8 * 5

@@ -112,7 +112,8 @@ def _are_too_many(refusals: Refusals, random_share: float, dear: bool) -> bool:
     """A small share costs little, so it takes more refusals. `dear` ones hold the limit, and cost much at any share."""
     expected = random_share * refusals.sent
     beyond_chance = refusals.calls - 1 > expected + 3 * math.sqrt(expected)
-    enough = refusals.calls >= (_IN_A_ROW if refusals.share >= 1 else _EVIDENCE)
+    is_close = 0.4 < refusals.share < 0.75 and not dear  # Chance could put it on either side of _MOST_RANDOM.
+    enough = refusals.calls >= (_IN_A_ROW if refusals.share >= 1 else 2 * _EVIDENCE if is_close else _EVIDENCE)
     return enough and (dear or refusals.calls * refusals.share >= 1) and beyond_chance
 
 
