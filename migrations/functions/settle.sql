@@ -40,7 +40,6 @@ BEGIN
         UPDATE fanout.task SET
             finishing = false,
             result = CASE p_outcome WHEN 'succeeded' THEN p_payload END::json,
-            warned = CASE p_outcome WHEN 'succeeded' THEN fanout.warned(p_payload) END,
             finish_error = nullif(concat_ws('; ', CASE p_outcome WHEN 'failed' THEN p_payload END,
                 CASE WHEN has_on_item THEN fanout.on_item_failures(id) END), '')
         WHERE id = m.task_id;
