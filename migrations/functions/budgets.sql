@@ -61,8 +61,8 @@ BEGIN
 END $$;
 
 -- Count items that have ended while a name of the budget has never been spent. At 20 the task pauses. A run that spent under
--- other names counts for 7. A success that spent nothing counts for 1, unless it may have come from the cache.
--- The caller holds the task's row.
+-- other names counts for 7. A success that spent nothing counts for 1, unless it may have come from the cache, or from
+-- a provider's earlier answers. The caller holds the task's row.
 CREATE OR REPLACE FUNCTION fanout.count_unmeasured(t fanout.task, p_positions integer[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -72,7 +72,8 @@ BEGIN
     IF t.spent ?& names THEN
         RETURN;
     END IF;
-    may_be_cached := (t.maps OR EXISTS (SELECT FROM fanout.cache WHERE job = t.job))
+    may_be_cached := (t.maps OR EXISTS (SELECT FROM fanout.cache WHERE job = t.job)
+            OR EXISTS (SELECT FROM fanout.step WHERE task_id = t.id AND position = ANY (p_positions) AND call IS NOT NULL))
         AND names <@ ARRAY(SELECT name FROM fanout.job_spending WHERE job = t.job);
     UPDATE fanout.task SET unmeasured = least(20, unmeasured
         + (SELECT 7 * count(DISTINCT token) FROM fanout.spending WHERE task_id = t.id AND position = ANY (p_positions) AND amount > 0)

@@ -105,7 +105,9 @@ BEGIN
 
     SELECT coalesce(sum(total - succeeded - failed - cancelled) FILTER (WHERE state IN ('pending', 'processing')), 0),
         -- What a task holds back is neither ready nor delayed.
-        coalesce(sum(CASE WHEN fanout.is_paced(task) THEN (fanout.may_start(task)).under_way ELSE total - succeeded - failed - cancelled END)
+        coalesce(sum(CASE WHEN fanout.is_paced(task) THEN (
+            SELECT count(*) FROM fanout.queue WHERE message_id BETWEEN fanout.message_id(id, 0) AND fanout.message_id(id, total))
+            ELSE total - succeeded - failed - cancelled END)
             FILTER (WHERE state = 'processing' AND NOT script_only), 0),
         count(*) FILTER (WHERE clearing)
     INTO items_left, unclaimed_children, clearing_tasks FROM fanout.task WHERE queue = p_queue AND closed_at IS NULL;
