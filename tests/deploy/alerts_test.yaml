@@ -243,3 +243,38 @@ tests:
               summary: 'The limit llm is held, and calls are waiting: outage.'
               runbook: docs/monitoring.md#fanoutlimitheld
       - {eval_time: 22m, alertname: FanoutLimitHeld, exp_alerts: []}
+
+  - name: dollars add up over jobs, and not over API replicas or other names
+    interval: 1m
+    input_series:
+      - {series: 'fanout_spent_total{namespace="a", job_name="x", name="usd"}', values: '500+1x70 570+0x60'}
+      - {series: 'fanout_spent_total{namespace="a", job_name="y", name="usd"}', values: '500+1x70 570+0x60'}
+      - {series: 'fanout_spent_total{namespace="b", job_name="x", name="usd", instance="1"}', values: '500+1x130'}
+      - {series: 'fanout_spent_total{namespace="b", job_name="x", name="usd", instance="2"}', values: '500+1x130'}
+      - {series: 'fanout_spent_total{namespace="b", job_name="x", name="tokens"}', values: '0+9000x130'}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: FanoutSpendingHigh, exp_alerts: []}
+      - eval_time: 65m
+        alertname: FanoutSpendingHigh
+        exp_alerts:
+          - exp_labels: {namespace: a, severity: warning}
+            exp_annotations:
+              summary: Tasks have spent 120 dollars in the last hour.
+              runbook: docs/monitoring.md#fanoutspendinghigh
+      - {eval_time: 100m, alertname: FanoutSpendingHigh, exp_alerts: []}
+
+  - name: a batch may take its day, and two hours more
+    interval: 1m
+    input_series:
+      - {series: 'fanout_economy_oldest_seconds{namespace="a", provider="llm"}', values: '93000+60x30 stale'}
+      - {series: 'fanout_economy_oldest_seconds{namespace="a", provider="slow"}', values: '86000+60x40'}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: FanoutBatchOverdue, exp_alerts: []}
+      - eval_time: 20m
+        alertname: FanoutBatchOverdue
+        exp_alerts:
+          - exp_labels: {namespace: a, provider: llm, severity: warning}
+            exp_annotations:
+              summary: A batch has been out at llm for more than 26 hours.
+              runbook: docs/monitoring.md#fanoutbatchoverdue
+      - {eval_time: 35m, alertname: FanoutBatchOverdue, exp_alerts: []}

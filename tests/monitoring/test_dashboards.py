@@ -27,8 +27,12 @@ def queries(dashboard):
 
 @pytest.fixture
 def exported(app, worker, collector):
-    """The label names of each metric that the server and a worker export before any work, but for one paid call."""
+    """The label names of each metric that the server and a worker export after one paid call and one batch."""
     app.backend.db.write("""SELECT fanout.add_job_spending('{"paid": {"usd": 1}}', NULL)""")
+    app.backend.db.write(
+        """INSERT INTO fanout.provider_order (root_id, kind, calls, bytes, amounts)
+           VALUES (1, '{"provider": "llm"}', 1, 1, '{}')"""
+    )
     tally = Tally()
     tally.count(DEATHS, ("crashed",), 0)
     count_call(tally, "llm", "model", (10, 2), 1, 0.5)

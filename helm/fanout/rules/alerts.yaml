@@ -67,6 +67,26 @@ groups:
           summary: 'The limit {{ $labels.limit }} is held, and calls are waiting: {{ $labels.reason }}.'
           runbook: docs/monitoring.md#fanoutlimitheld
 
+      # Only a budget stops spending. This is for the task that was given none.
+      - alert: FanoutSpendingHigh
+        expr: |
+          sum by (namespace) (max by (namespace, job_name) (increase(fanout_spent_total{name="usd"}[1h]))) > 100
+        labels:
+          severity: warning
+        annotations:
+          summary: Tasks have spent {{ $value | printf "%.0f" }} dollars in the last hour.
+          runbook: docs/monitoring.md#fanoutspendinghigh
+
+      # Providers end a batch within 24 hours, so after 26 its answers are most likely waiting to be fetched.
+      - alert: FanoutBatchOverdue
+        expr: max by (namespace, provider) (fanout_economy_oldest_seconds) > 26 * 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A batch has been out at {{ $labels.provider }} for more than 26 hours.
+          runbook: docs/monitoring.md#fanoutbatchoverdue
+
       # One item that kills its process does so four times before it fails, and needs nobody's help.
       - alert: FanoutProcessesDying
         expr: sum by (namespace) (increase(fanout_process_deaths_total[15m])) > 5
