@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count, islice, takewhile
 
 from pydantic import ValidationError
 
@@ -33,7 +33,7 @@ class Given:
     name: str
     body: bytes
     replayed: bool
-    is_look_up: bool
+    look_up: str | None  # The digest of its request, if that is a GET.
     steps: list[Call]
     runner: object = field(default_factory=_runner)
 
@@ -73,25 +73,36 @@ class RunAnswers:
 
     def judge(self, run: Run, error: BaseException) -> None:
         given, self._given = self._given, []
-        if not given:
+        if not given or (isinstance(error, Interrupted | Parked) and not run.scope.timeout.expired):
             return
-        if isinstance(error, RetryLater):
-            # It waits for something to change, and would see the same for ever.
-            _discard(run, given[-1:] if given[-1].is_look_up else [])
-            return
-        if isinstance(error, Interrupted | Parked):
-            return
-        replayed = sum(each.replayed for each in given)
-        before = (int(name.removeprefix(_REPLAYED)) for name in _earlier(run) if name.startswith(_REPLAYED))
-        # A loop of calls that never ends gets further each time, and only a timeout stops it.
-        if replayed > max(before, default=0) and not (run.scope.timeout.expired or isinstance(error, TimeoutError)):
-            run.notes.progressed = True
-            run.wait_for_storing(run.session.steps.save(run.claim, f"{_REPLAYED}{replayed}", "null", None))
-        if grading.may_be_bad_value(error) and grading.grade(error, run.job.permanent).kind == "other":
-            known = _shown_to_be_bad(given, error)
-            # Finding one more bad answer among those that it has is progress too, and cannot go on for ever.
-            run.notes.progressed |= any(each.replayed and not times_discarded(run, each.name) for each in known)
-            _discard(run, known or _suspects(run, given))
+        bad = _polls(given, error)
+        if not isinstance(error, RetryLater):
+            bad += _blamed(run, given, error)
+        _discard(run, bad)
+
+
+def _blamed(run: Run, given: list[Given], error: BaseException) -> list[Given]:
+    """The answers that may have caused the error. It also notes whether the run has got further than any before it."""
+    replayed = sum(each.replayed for each in given)
+    before = (int(name.removeprefix(_REPLAYED)) for name in _earlier(run) if name.startswith(_REPLAYED))
+    # A loop of calls that never ends gets further each time, and only a timeout stops it.
+    if replayed > max(before, default=0) and not (run.scope.timeout.expired or isinstance(error, TimeoutError)):
+        run.notes.progressed = True
+        run.wait_for_storing(run.session.steps.save(run.claim, f"{_REPLAYED}{replayed}", "null", None))
+    is_handlers = error is not run.fatal and grading.may_be_bad_value(error)
+    if not (is_handlers and grading.grade(error, run.job.permanent).kind == "other"):
+        return []
+    known = _shown_to_be_bad(given, error)
+    # Finding one more bad answer among those that it has is progress too, and cannot go on for ever.
+    run.notes.progressed |= any(each.replayed and not times_discarded(run, each.name) for each in known)
+    return known or _suspects(run, given)
+
+
+def _polls(given: list[Given], error: BaseException) -> list[Given]:
+    """The GETs with which it was waiting for something to change. A replay of them would show the same for ever."""
+    last = list(takewhile(lambda each: each.look_up, reversed(given)))
+    times = Counter(each.look_up for each in last)
+    return [each for each in last if times[each.look_up] > 1] + (last[:1] if isinstance(error, RetryLater) else [])
 
 
 def times_discarded(run: Run, name: str) -> int:
@@ -107,7 +118,7 @@ def _earlier(run: Run) -> Mapping[str, str | None]:
 
 
 def _discard(run: Run, bad: list[Given]) -> None:
-    for each in bad:
+    for each in {each.name: each for each in bad}.values():
         if not any(step.storing for step in each.steps):  # That step would be replayed in its place.
             new_name = _discarded(each.name, times_discarded(run, each.name) + 1)
             run.wait_for_storing(run.session.steps.then(run.claim, calls.discard, each.name, new_name))

@@ -58,6 +58,7 @@ async def reserved(
                     raise Interrupted
             await pause(run, waits, delay := min(2 * delay, 0.25))
         yield
+        estimate.tried = True
     finally:
         if estimate.trial is call:
             estimate.trial = None

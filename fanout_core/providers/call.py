@@ -125,7 +125,7 @@ class ProviderCall:
 
     def _give(self, step: "_CallStep", answer: Answer) -> Answer:
         if step.is_stored:
-            look_up = self._request.http.method == "GET"
+            look_up = self._request.digest if self._request.http.method == "GET" else None
             RunAnswers.of(self._run).note(Given(step.name, answer.body, step.reply is None, look_up, self._steps))
         return protocols.without_usage(answer) if self._request.with_usage and answer.is_stream else answer
 

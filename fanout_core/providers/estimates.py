@@ -32,6 +32,7 @@ class Estimate:
     output: float = 0
     cached: float = 0
     trial: object = None
+    tried = False  # A trial has been answered, if perhaps with no usage.
 
     def of(self, size: int, most_output: int | None) -> Tokens:
         if not self.calls:
@@ -64,6 +65,7 @@ class Estimates:
     def take_turn(self, estimate: Estimate, call: object) -> bool:
         """Whether this call may go under a budget. If it has become the trial, it must clear that when it ends."""
         with self._lock:
-            if not estimate.calls and estimate.trial is None:
-                estimate.trial = call
-            return bool(estimate.calls) or estimate.trial is call
+            if estimate.calls or estimate.tried:
+                return True
+            estimate.trial = estimate.trial or call
+            return estimate.trial is call

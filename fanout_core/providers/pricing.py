@@ -44,7 +44,8 @@ def expected_usd(
 
 
 def _tokens(usage: Usage) -> Tokens:
-    return Tokens(*(int(usage.reported_value(f"{name}_tokens")) for name in ("input", "output", "cache_read")))
+    input, output, cached = (int(usage.reported_value(f"{name}_tokens")) for name in ("input", "output", "cache_read"))
+    return Tokens(input + cached if cached > input else input, output, cached)  # Some proxies count the two apart.
 
 
 def _dollars(

@@ -22,7 +22,7 @@ _PLAIN_HEADERS = ("content-type", "accept", "user-agent", "anthropic-version", "
 _OF_THE_WIRE = ("content-length", "content-encoding", "transfer-encoding")
 # Of an answer's headers, these are not stored. They would be false on a replay, or hold a credential.
 _PASSING = re.compile("connection|keep-alive|date|server|via|vary|alt-svc|cf-.*|.*(?:ratelimit|security|cookie).*")
-_GRANTS = ("access_token", "refresh_token", "id_token", "client_secret", "api_key")
+_GRANT = re.compile(r"(?i)(?:access|refresh|id|auth)_?token|client_?secret|api_?key")
 
 
 class Request:
@@ -144,7 +144,8 @@ def for_storing(answer: Answer, sent: httpx2.Request) -> str:
 
 def holds_credential(answer: Answer) -> bool:
     """Whether it is the answer to a sign-in."""
-    return isinstance(answer.json, dict) and any(isinstance(answer.json.get(name), str) for name in _GRANTS)
+    fields = answer.json if isinstance(answer.json, dict) else {}
+    return any(isinstance(value, str) and _GRANT.fullmatch(name) for name, value in fields.items())
 
 
 def _without_keys(text: bytes, *requests: httpx2.Request) -> bytes:

@@ -1,6 +1,7 @@
 """Getting a request answered: under the budget and the limits, through 429s and outages, or by a fallback."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -60,14 +61,16 @@ class Sender:
     async def send(self) -> Reply:
         """A refusal for good, such as a 400, is a reply too. Any other error that it raises must end the run."""
         run, routes = self._run, self._own.routes
-        turn = refusals = faults = 0
+        turn = refusals = 0
+        faults: Counter[str] = Counter()
+        final: Exception | None = None  # It ends the call, unless a fallback answers in this round.
         while True:  # After an error, the limit has the next try wait for its time.
             provider, is_last = routes[turn], turn == len(routes) - 1
             turn = (turn + 1) % len(routes)
             try:
                 return await self._try(provider)
             except Held:
-                if is_last:
+                if is_last and not final:
                     await pause(run, self._waits, _ALL_HELD)
             except (HttpError, httpx2.TransportError) as error:
                 grade = grading.grade(error)
@@ -78,12 +81,17 @@ class Sender:
                 if grade.kind == "permanent" or not run.job.patient:
                     raise
                 if grade.kind == "throttled" and (refusals := refusals + 1) < MAX_DEFERRALS:
-                    turn = turn if (grade.retry_after or 0) > LONG_WAIT else 0
-                elif is_last and not self._blameless:
-                    faults += 1
+                    if (grade.retry_after or 0) <= LONG_WAIT:
+                        turn = routes.index(provider) if final else 0
+                        continue
+                elif not self._blameless:
+                    faults[provider.name] += 1
                     # After a timeout the provider may still be at work, and a probe has waited for its turn.
-                    if faults == TRIES or isinstance(error, httpx2.ReadTimeout) or run.notes.probed:
-                        raise
+                    at_once = isinstance(error, httpx2.ReadTimeout) or (is_last and run.notes.probed)
+                    if at_once or faults[provider.name] == TRIES:
+                        final = error
+            if is_last and final:
+                raise final
 
     async def _try(self, provider: Provider) -> Reply:
         run, request, own = self._run, self._request, provider is self._own

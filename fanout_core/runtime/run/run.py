@@ -48,7 +48,7 @@ class Run:
     caches = False  # Its item has steps of its own that are meant for the cache.
     answers: Answers | None = None
     round: Round | None = None
-    _fatal: BaseException | None = None
+    fatal: BaseException | None = None  # What it ends with, whatever its handler does.
 
     def __init__(self, job: Definition, policy: Policy, session: Session, claim: Claim, task: ClaimedTask) -> None:
         self.job = job
@@ -132,7 +132,7 @@ class Run:
 
     def end_with(self, error: BaseException) -> None:
         """Make this the run's error, even if the handler catches what unwinds it. Its result would have a hole."""
-        self._fatal = self._fatal or error
+        self.fatal = self.fatal or error
 
     def called_off(self) -> Interrupted:
         """What to raise in place of a call that must not be made. Only a timeout is the handler's to catch."""
@@ -146,18 +146,19 @@ class Run:
 
     def close(self, error: BaseException | None) -> BaseException | None:
         """The handler has returned, or raised this. Returns the error that the run ends with, if any."""
-        if self._fatal and error and error is not self._fatal:
-            self._fatal.with_traceback(error.__traceback__)
-        error = self._fatal or error or (Parked() if self.notes.parked else None)
+        if self.fatal and error and error is not self.fatal:
+            self.fatal.with_traceback(error.__traceback__)
+        error = self.fatal or error or (Parked() if self.notes.parked else None)
         if isinstance(error, OutsideRun):
             error = Misuse(str(error)).with_traceback(error.__traceback__)
         for copy in self.copies if error is not None else ():  # Only a later run needs them.
             self.wait_for_storing(copy)
         if self.caches:
-            shared = error is None or not grading.may_be_bad_value(error)
+            errors = [error, *(each.error for each in self.claim.batch)]  # A batch's handler may return its items'.
+            shared = not any(each is not None and grading.may_be_bad_value(each) for each in errors)
             self.wait_for_storing(self.session.steps.then(self.claim, steps.share, shared))
-        if self.answers and error is not None:
-            self.answers.judge(self, error)
+        if self.answers and (judged := error or self.claim.error) is not None:
+            self.answers.judge(self, judged)
         if self.round and error is not None:
             self.round.end(self, error)
         self.steps_ended = self.scope.close(error)
