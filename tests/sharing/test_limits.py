@@ -248,8 +248,9 @@ def test_a_run_that_ends_inside_a_limit_leaves_nothing_behind(app, start):
 
 def test_a_run_that_sleeps_through_its_turn_asks_for_another(app, url, start, monkeypatch):
     app.limit("api", rate="100/minute")
-    delays, seconds_until = iter([STALE_GRANT + 0.1]), limit_block._seconds_until
-    monkeypatch.setattr(limit_block, "_seconds_until", lambda turn: seconds_until(turn) + next(delays, 0))
+    block = limit_block.LimitBlock
+    delays, seconds_until = iter([STALE_GRANT + 0.1]), block._seconds_until
+    monkeypatch.setattr(block, "_seconds_until", lambda self, turn: seconds_until(self, turn) + next(delays, 0))
 
     @app.job("ask")
     def ask(item, ctx):
