@@ -5,6 +5,3 @@ ALTER TABLE fanout.item ALTER warned DROP DEFAULT;
 
 -- By job and param, why this worker cannot serve a task that sets it.
 ALTER TABLE fanout.worker ADD unavailable jsonb;
-
--- Nothing reads it. It goes when the settling of on_finish no longer sets it.
-ALTER TABLE fanout.task ADD warned text[];
