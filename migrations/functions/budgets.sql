@@ -94,9 +94,15 @@ END $$;
 -- Replace a root's budget, which an empty one removes.
 CREATE OR REPLACE FUNCTION fanout.set_budget(p_root bigint, p_budget jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    next_id bigint := p_root;
 BEGIN
     UPDATE fanout.task SET budget = fanout.add_amounts(NULL, nullif(p_budget, '{}')), unmeasured = 0 WHERE id = p_root AND state <> 'cancelling';
-    PERFORM fanout.dispatch_afresh(id) FROM (SELECT id FROM fanout.tasks_of(p_root) ORDER BY id) tree;
+    -- Each is looked for afresh: until a task is locked, it may be making subtasks.
+    WHILE next_id IS NOT NULL LOOP
+        PERFORM fanout.dispatch_afresh(next_id);
+        next_id := (SELECT min(id) FROM fanout.task WHERE root_id = p_root AND (closed_at IS NULL OR finishing) AND id > next_id);
+    END LOOP;
 END $$;
 
 -- Returns what fanout.control_task does.

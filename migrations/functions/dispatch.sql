@@ -88,7 +88,7 @@ BEGIN
     IF allowed.rule = 'sample' THEN
         UPDATE fanout.task SET sample = NULL, sampled = true, paused_by = coalesce(paused_by, 'sample') WHERE id = t.id;
         PERFORM fanout.pause_task(t.id, allowed.why);
-    ELSIF NOT t.relisting AND fanout.has_message(t.id, -1) THEN
+    ELSIF (t.next_position = 0 OR NOT t.relisting) AND fanout.has_message(t.id, -1) THEN
         RETURN;  -- Its manager has yet to bring back the items that have begun, which count first.
     ELSIF allowed.pauses THEN
         PERFORM fanout.pause_for_budget(t.id, allowed.why);
@@ -133,6 +133,7 @@ END $$;
 
 -- The manager's part: start the task, and dispatch its next p_size positions, which are few because settling waits for the
 -- task's row. Returns how many are left. Of a paced task it dispatches only what has begun, and so may have been paid for.
+-- Such items lose their messages only when dispatching starts over, so an edit does not cost a search for them.
 CREATE OR REPLACE FUNCTION fanout.dispatch_batch(t fanout.task, p_size integer) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -145,7 +146,8 @@ BEGIN
     IF t.state NOT IN ('pending', 'processing') OR NOT t.frozen THEN
         RETURN 0;
     END IF;
-    added := fanout.enqueue_children(t, t.next_position, CASE WHEN paced AND NOT starts THEN t.total ELSE upto END, after_rank, p_begun => paced);
+    added := fanout.enqueue_children(t, t.next_position, CASE WHEN paced AND NOT starts AND t.next_position = 0 THEN t.total ELSE upto END,
+        after_rank, p_begun => paced);
     upto := CASE WHEN added = t.total - t.succeeded - t.failed - t.cancelled THEN t.total ELSE upto END;
     PERFORM pg_notify('fanout_work', t.queue) WHERE added > 0;
     UPDATE fanout.task SET
@@ -184,31 +186,35 @@ BEGIN
     PERFORM pg_notify('fanout_work', t.queue) WHERE added > 0;
 END $$;
 
--- Take back those of a task's last p_count waiting items that have not begun. Returns the task as that leaves it.
+-- Take back the last p_count of a task's waiting items that have not begun. Returns the task as that leaves it.
 CREATE OR REPLACE FUNCTION fanout.recall(t fanout.task, p_count bigint) RETURNS fanout.task
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH gone AS (
-        DELETE FROM fanout.queue q WHERE message_id = ANY (ARRAY(
-            SELECT message_id FROM fanout.queue
+        DELETE FROM fanout.queue WHERE owner IS NULL AND message_id = ANY (ARRAY(
+            SELECT message_id FROM fanout.queue q
             WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total) AND (owner IS NULL AND due_at IS NULL) IS TRUE
+                AND (SELECT attempts FROM fanout.item WHERE task_id = t.id AND position = q.position) = 0
             ORDER BY message_id DESC LIMIT p_count))
-            AND owner IS NULL AND (SELECT attempts FROM fanout.item WHERE task_id = t.id AND position = q.position) = 0
         RETURNING position)
     UPDATE fanout.task SET next_position = least(next_position, (SELECT min(position) FROM gone)) WHERE id = t.id RETURNING * INTO t;
     RETURN t;
 END $$;
 
--- Have a manager dispatch a running task's waiting items anew, since its rules have changed. It takes the task's row itself.
+-- Have a manager dispatch a task's waiting items anew, since its rules have changed. It takes the task's row itself, in any
+-- state: the task may be starting under the old rules, or the caller may go on to resume it after taking later rows.
 CREATE OR REPLACE FUNCTION fanout.dispatch_afresh(p_task bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     t fanout.task;
 BEGIN
-    UPDATE fanout.task SET next_position = 0, last_rank = 0 WHERE id = p_task AND state = 'processing' RETURNING * INTO t;
-    IF FOUND THEN
+    SELECT * INTO t FROM fanout.task WHERE id = p_task FOR NO KEY UPDATE;
+    IF t.state IN ('processing', 'paused') THEN  -- A pause may not have removed them all yet.
         DELETE FROM fanout.queue
         WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total) AND (owner IS NULL AND crowd IS NULL) IS TRUE;
+    END IF;
+    IF t.state = 'processing' THEN
+        UPDATE fanout.task SET next_position = 0, last_rank = 0 WHERE id = t.id;
         PERFORM fanout.enqueue_control(t, -1);
     END IF;
 END $$;

@@ -38,7 +38,9 @@ BEGIN
     UPDATE fanout.task SET submitted_budget = wanted WHERE id = t.id AND new_budget;
     PERFORM fanout.set_budget(t.id, wanted) WHERE new_budget;
     PERFORM fanout.set_priority(t, p_priority) WHERE p_priority <> t.priority;
-    PERFORM fanout.restart_task(t.id) WHERE new_budget AND t.state = 'paused' AND t.paused_by = 'budget';
+    -- A root that still runs may be about to hear that the old budget has paused a subtask.
+    PERFORM fanout.restart_task(t.id) WHERE new_budget AND (t.state = 'processing' OR t.paused_by = 'budget')
+        AND EXISTS (SELECT FROM fanout.tasks_of(t.id) WHERE state = 'paused' AND paused_by = 'budget');
     -- The new bounds may stop it at once.
     PERFORM fanout.advance_task(t.id, 0, 0, 0) WHERE t.closed_at IS NULL;
 END $$;
