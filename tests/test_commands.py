@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 
+import openpyxl
 import psutil
 import pytest
 
@@ -46,6 +47,23 @@ def test_run_extracts_a_folder_and_exits_3_for_its_failures(fleet):
     assert len(records) == 12
     assert records["reports/q2.pdf"]["result"]["pages"] == 2
     assert "corrupt" in records["scans/corrupt.pdf"]["error"]
+
+
+@pytest.mark.slow
+def test_run_writes_a_spreadsheet_with_a_row_for_every_file_and_no_path(fleet):
+    (papers := fleet.folder / "my papers").mkdir()
+    for name in ("a.txt", "data.sav"):
+        (papers / name).write_text("=Words")
+    (papers / "gone.pdf").symlink_to(papers / "nowhere")
+    run = fleet.run("run", "extract_documents", "--param", "folder=my papers", "--out", "out.xlsx", FANOUT_APP=None)
+    book = openpyxl.load_workbook(fleet.folder / "out.xlsx")
+    assert (run.returncode, book.sheetnames) == (3, ["Documents", "Details"])
+    assert list(book.active.values) == [
+        ("key", "not read", "note", "text"),
+        ("a.txt", None, None, "=Words"),
+        ("gone.pdf", "the file does not exist", None, None),
+        ("data.sav", "it is not a kind of file that can be read", None, None),
+    ]
 
 
 def test_a_missing_folder_fails_the_task_and_keeps_an_earlier_file(fleet):

@@ -215,6 +215,8 @@ def compare(site, page, tmp_path):
     for row in [("Reviewer", "Paper", "Size"), ("A", "00.pdf", 100), ("A", "01.pdf", 101), ("B", "03.pdf", 100)]:
         known.active.append(row)
     known.save(tmp_path / "known.xlsx")
+    site.drop(site.region("Progress"), tmp_path / "late.pdf")
+    expect(site.region("Comparison")).to_contain_text("To add documents to the task, use Add items")
     site.drop(site.region("Progress"), tmp_path / "known.xlsx")
     expect(site.rows("Agreement")).to_have_text([re.compile("^size66.6%2 of 31 from a person")])
     expect(site.rows("Differences")).to_have_text(["papers/03.pdfsize103100"])

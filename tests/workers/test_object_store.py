@@ -96,11 +96,15 @@ def test_documents_come_from_a_bucket_or_an_upload_and_the_root_confines_http(bu
         return task, {record.key: record.error or record.result["text"] for record in task.items()}
 
     with redirected(bundled, url), serving(bundled) as api, inline_worker(bundled):
-        assert run(upload=upload(api, {"x/A.HTML": b"<p>Sent"}, "extract_documents"))[1] == {"x/A.HTML": "Sent"}
+        task, texts = run(upload=upload(api, {"x/A.HTML": b"<p>Sent"}, "extract_documents"))
+        assert texts == {"x/A.HTML": "Sent"}
+        assert api.get(f"/tasks/{task.id}/document/file", params={"key": "x/A.HTML"}).text == "<p>Sent"
         assert "FANOUT_DOCUMENTS_ROOT" in run(params={"folder": f"{bucket}/lab"})[0].status().error
         monkeypatch.setenv("FANOUT_DOCUMENTS_ROOT", f"{bucket}/lab")
         task, texts = run(params={"folder": "papers"})
         assert (texts, task.status().result["names"]) == ({"a b/文[1].pdf": "One", "b.txt": "Two"}, ["c.xlsx"])
+        shown = api.get(f"/tasks/{task.id}/document", params={"key": "a b/文[1].pdf", "find": "one"}).json()
+        assert (len(shown["boxes"]), shown["note"]) == (1, None)
         files.write_results(task.items, f"{bucket}/out.csv")
         assert b",Two," in read(f"{bucket}/out.csv")
         assert "outside" in run(params={"folder": f"{bucket}/lab-private"})[0].status().error

@@ -6,13 +6,14 @@ import { count, isObject, several, shorten } from "../format.js";
 import { adjusting } from "../location.js";
 import { form, formData } from "../parts/form.js";
 import { meter } from "../parts/progress.js";
-import { table } from "../parts/table.js";
+import { notice, table } from "../parts/table.js";
 import { chosenFile, inFormTerms } from "../submit/item_file.js";
 import { words } from "../task/answers.js";
 
 const PAGE = 100;
 const CELL = 240; // Characters.
 const COLUMNS_TRIED = 12;
+const TABLE = /\.(csv|tsv|xls[xm]|jsonl?)$/i;
 const NO_VALUE = { missing: "no such item", failed: "failed", unfinished: "not run" };
 
 /** It is hidden until `open()`, or until a file is dropped anywhere on the page. `task()` gives the task as it is now. */
@@ -91,7 +92,10 @@ export function comparePanel(life, task) {
     if (!isOurs(event)) return;
     event.preventDefault();
     open();
-    file.choose(event.dataTransfer.files[0]);
+    const [dropped] = event.dataTransfer.files;
+    const other = `${dropped.name} is not a table of known answers. To add documents to the task, use Add items.`;
+    if (!TABLE.test(dropped.name)) return outcome.replaceChildren(notice("warn", other));
+    file.choose(dropped);
     known.requestSubmit();
   }
   addEventListener("drop", drop, { signal: life });
