@@ -126,7 +126,8 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
 
     site.button("Download").click()
     header, *cells = openpyxl.load_workbook(site.download("Excel")).active.values
-    assert [row[header.index("size")] for row in cells] == [120, 30, None, 80, 5]
+    assert [row[header.index("size")] for row in cells] == [120, 30, None, 80, 5, None]
+    assert cells[-1][:2] == ("papers/notes.xlsx", "it is not a kind of file that can be read")
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def test_holds_are_shown_and_reopened_and_tasks_are_filtered(site, app):
     site.visit("tasks")
     tasks = site.rows("Tasks")
     site.control("Failures").select_option("With failures")
-    expect(tasks).to_have_text([re.compile("ask #1.*completed.*1 failed")])
+    expect(tasks).to_have_text([re.compile("ask #1.*all failed.*1 failed")])
     site.control("Failures").select_option("No failures")
     site.control("Filter by group").fill(MARKUP)
     page.keyboard.press("Enter")
