@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import httpx2
@@ -150,13 +150,17 @@ def holds_credential(answer: Answer) -> bool:
 
 def _without_keys(text: bytes, *requests: httpx2.Request) -> bytes:
     """Only what is surely a key goes, since a real answer may repeat a placeholder such as "EMPTY", or a `?key=`."""
-    for request in requests:
-        for name, value in (*request.headers.items(), *request.url.params.items()):
-            key = value.rpartition(" ")[2]
-            if (
-                len(key) >= 12
-                and not key.isalpha()
-                and (_NAMES_A_KEY.fullmatch(name) or (name == "key" and mask(key) != key))
-            ):
-                text = text.replace(key.encode(), MASK.encode())
+    for request in set(requests):
+        values = [value for name, value in request.headers.raw if _names_a_key(name)]
+        for name, value in request.url.params.multi_items() if request.url.query else ():
+            if _names_a_key(name.encode()) or (name == "key" and mask(value) != value):
+                values.append(value.encode())
+        for key in (value.rpartition(b" ")[2] for value in values):
+            if len(key) >= 12 and not key.isalpha():
+                text = text.replace(key, MASK.encode())
     return text
+
+
+@lru_cache(1000)
+def _names_a_key(name: bytes) -> bool:
+    return bool(_NAMES_A_KEY.fullmatch(name.decode("latin-1")))
