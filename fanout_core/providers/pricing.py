@@ -97,11 +97,13 @@ def _with_hidden_output(usage: Usage, counts: Any) -> Usage:
 @lru_cache(1000)
 def _listed(url: str, model: str) -> tuple[types.Provider, types.ModelInfo] | None:
     """At an address that the list lacks, such as a proxy's, a model has its maker's price."""
-    if vendor := _vendor(url, None) or _vendor(None, model.lower()):
-        with suppress(LookupError):
-            found = data_snapshot.get_snapshot().find_provider_model(model, vendor, None, None)
-            return found if found[1].get_prices(datetime.now(UTC)) != types.ModelPrice() else None
-    return None
+    vendor = _vendor(url, None) or _vendor(None, model.lower())
+    try:
+        # The list tells no maker from the names of OpenAI's embeddings and tuned models.
+        found = data_snapshot.get_snapshot().find_provider_model(model, vendor, None if vendor else "openai", None)
+    except LookupError:
+        return None
+    return found if found[1].get_prices(datetime.now(UTC)) != types.ModelPrice() else None
 
 
 @lru_cache(1000)

@@ -22,7 +22,9 @@ _PLAIN_HEADERS = ("content-type", "accept", "user-agent", "anthropic-version", "
 _OF_THE_WIRE = ("content-length", "content-encoding", "transfer-encoding")
 # Of an answer's headers, these are not stored. They would be false on a replay, or hold a credential.
 _PASSING = re.compile("connection|keep-alive|date|server|via|vary|alt-svc|cf-.*|.*(?:ratelimit|security|cookie).*")
-_GRANT = re.compile(r"(?i)(?:access|refresh|id|auth)_?token|client_?secret|api_?key")
+_GRANT = re.compile(r"(?i)(?:access|refresh|id|auth|session|bearer)_?token|client_?secret|api_?key|jwt")
+_GRANT_DEPTH = 3
+_LONG_WORD = re.compile(r"[!-~]{16,}")  # A bare `token` may also be a piece of text.
 
 
 class Request:
@@ -144,8 +146,16 @@ def for_storing(answer: Answer, sent: httpx2.Request) -> str:
 
 def holds_credential(answer: Answer) -> bool:
     """Whether it is the answer to a sign-in."""
-    fields = answer.json if isinstance(answer.json, dict) else {}
-    return any(isinstance(value, str) and _GRANT.fullmatch(name) for name, value in fields.items())
+    return _grants(answer.json, _GRANT_DEPTH)
+
+
+def _grants(fields: object, depth: int) -> bool:
+    return isinstance(fields, dict) and any(
+        _GRANT.fullmatch(name) or (name.lower() == "token" and _LONG_WORD.fullmatch(value))
+        if isinstance(value, str)
+        else depth and _grants(value, depth - 1)
+        for name, value in fields.items()
+    )
 
 
 def _without_keys(text: bytes, *requests: httpx2.Request) -> bytes:

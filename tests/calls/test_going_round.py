@@ -5,7 +5,9 @@ import json
 import threading
 from contextlib import closing
 from decimal import Decimal
+from functools import reduce
 from itertools import count
+from operator import getitem
 from types import SimpleNamespace
 
 import httpx2
@@ -112,19 +114,44 @@ def test_a_bad_answer_whose_error_a_batch_returns_is_asked_for_again(app, vendor
     assert len(vendor.answered) == 5
 
 
-@pytest.mark.parametrize("name", ["access_token", "accessToken", "AccessToken"])
-def test_a_sign_in_is_made_afresh_and_never_stored(app, url, vendor, name):
+@pytest.mark.parametrize("name", ["access_token", "accessToken", "AccessToken", "token", "session_token", "jwt"])
+@pytest.mark.parametrize("within", [[], ["data", "session"]])
+def test_a_sign_in_is_made_afresh_and_never_stored(app, url, vendor, name, within):
     client, seen = app.provider("parser").client(base_url=vendor.url), []
-    vendor.instead = lambda asked: {name: f"granted-{len(vendor.asked)}"}
+    keys = [*within, name]
+    vendor.instead = lambda asked: reduce(
+        lambda value, key: {key: value}, keys[::-1], f"granted-{len(vendor.asked):012}"
+    )
 
     @app.job("signs", backoff=0)
     def signs(item, ctx):
-        seen.append(client.post("/sign-in").json()[name])
+        seen.append(int(reduce(getitem, keys, client.post("/sign-in").json()).removeprefix("granted-")))
         if ctx.attempt == 1:
             raise ConnectionError
 
     run(signs, [1])
-    assert (seen, tables_with(url, "granted-")) == (["granted-1", "granted-2"], set())
+    assert (seen, tables_with(url, "granted-")) == ([1, 2], set())
+
+
+def test_an_answer_about_a_word_is_no_sign_in(app, vendor):
+    client = app.provider("parser").client(base_url=vendor.url)
+    vendor.instead = lambda asked: {"token": "running", "top": [{"token": "internationalisations"}]}
+
+    @app.job("tags", backoff=0)
+    def tags(item, ctx):
+        client.post("/tag")
+        if ctx.attempt == 1:
+            raise ConnectionError
+
+    assert (run(tags, [1]).status().succeeded, len(vendor.asked)) == (1, 1)
+
+
+def test_an_embedding_has_its_makers_price_behind_a_proxy(app, vendor):
+    client = app.provider("llm").client(base_url=vendor.url)
+    vendor.instead = lambda asked: {"data": [], "usage": {"prompt_tokens": 1_000_000, "total_tokens": 1_000_000}}
+    body = {"model": "text-embedding-3-small", "input": "A paper."}
+    embed = app.job("embed")(lambda item, ctx: client.post("/v1/embeddings", json=body).status_code)
+    assert run(embed, [1]).status().spent == {"tokens": 1_000_000, "usd": Decimal("0.02")}
 
 
 def test_an_answer_that_counts_its_cached_input_apart_is_kept_and_priced(app, vendor, ask):
