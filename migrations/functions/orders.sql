@@ -38,7 +38,11 @@ BEGIN
         UPDATE fanout.queue SET deferrals = 0 WHERE message_id = m.message_id AND m.deferrals > 0;
     ELSE
         DELETE FROM fanout.queue WHERE message_id = m.message_id;
-        PERFORM fanout.enqueue_control(t, -2) WHERE t.finishing AND NOT fanout.has_message(t.id, -3);
+        IF t.finishing AND NOT fanout.has_message(t.id, -3) THEN
+            PERFORM fanout.enqueue_control(t, -2);
+        END IF;
+        UPDATE fanout.queue SET due_at = NULL WHERE message_id = fanout.message_id(t.id, -2) AND due_at IS NOT NULL;
+        PERFORM pg_notify('fanout_work', t.queue) WHERE FOUND;
     END IF;
 END $$;
 
@@ -221,7 +225,8 @@ BEGIN
 END $$;
 
 -- Whether a new root must wait before it inherits, since its sources have ordered calls for its items. Their scripts may have
--- stopped, so its own collector brings those in. With no economy it cancels them, so it takes only those that are all for its items.
+-- stopped, so its own collector brings those in. With no economy it cancels them. So then it takes only those that are all
+-- for its items, and none if it is a sample or if workers are seeing to them.
 CREATE OR REPLACE FUNCTION fanout.awaits_orders(p_task bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -239,6 +244,7 @@ BEGIN
                     LATERAL (SELECT coalesce(ancestor_positions[1], r.position) AS top FROM fanout.task WHERE id = r.task_id LIMIT 1) own,
                     LATERAL (SELECT item AS i FROM fanout.item WHERE task_id = o.root_id AND position = own.top LIMIT 1) found
                 WHERE o.root_id = ANY (t.inherits) AND (r.about -> 'refreshed_by' ?| t.refresh) IS NOT TRUE
+                    AND (t.economy IS NOT NULL OR (t.sample IS NULL AND (SELECT script_only OR closed_at IS NOT NULL FROM fanout.task WHERE id = o.root_id)))
                 UNION ALL SELECT NULL, fanout.item_identity(item) FROM fanout.item WHERE task_id = t.id)
             SELECT id FROM (SELECT id, bool_or(id IS NULL) OVER (PARTITION BY identity) AS shared FROM asked) a
             GROUP BY id HAVING CASE WHEN t.economy IS NULL THEN bool_and(shared) ELSE bool_or(shared) END));

@@ -86,8 +86,9 @@ DECLARE
     free integer[];
 BEGIN
     FOR asker IN
-        WITH gone AS (DELETE FROM fanout.request WHERE id = ANY (p_requests) RETURNING task_id, position)
-        SELECT task_id, array_agg(DISTINCT position) AS positions FROM gone GROUP BY task_id
+        WITH gone AS (DELETE FROM fanout.request WHERE id = ANY (p_requests) RETURNING root_id, task_id, position)
+        -- A root's on_finish goes on only once its collector has nothing left to do: see fanout.settle_collector.
+        SELECT task_id, array_agg(DISTINCT position) AS positions FROM gone WHERE position >= 0 OR task_id <> root_id GROUP BY task_id
     LOOP
         free := ARRAY(
             SELECT p FROM unnest(asker.positions) p WHERE NOT fanout.awaits_answers(asker.task_id, p)

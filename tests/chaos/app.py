@@ -15,6 +15,7 @@ from fanout_core import Fanout, Item, PauseTask, PermanentError, RetryLater
 from fanout_core.model.errors import Interrupted, Parked, TimedOut
 from fanout_core.runtime.claim import current_claim
 from fanout_core.store.database import patiently
+from tests.chaos import economy
 from tests.chaos.scripts import (
     ASKING,
     BATCH,
@@ -301,6 +302,7 @@ def summarise(task, ctx):
 HANDLERS = {"async": follow_script_async, "batched": follow_scripts, "asking": ask, "awaiting": ask_async}
 
 app = Fanout()
+economy.declare(app)
 llm = app.provider("llm", concurrency=sum(ASKING.values()) - 2, prices=PRICES)
 client, async_client = llm.client(), llm.async_client()
 for name, concurrency in PER_GROUP.items():

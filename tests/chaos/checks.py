@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from itertools import filterfalse
 
+from tests.chaos import economy
 from tests.chaos.checking import check
 from tests.chaos.evidence import MANAGER, ON_FINISH, ON_ITEM, grouped
 from tests.chaos.scripts import (
@@ -153,6 +154,11 @@ def only_owners_write(e):
             yield f"no run ended like this: {change}"
         elif release is None or release.xid != change.xid:
             yield f"the late outcome of {run} was stored, after its claim had been taken away"
+
+
+@check("each economy call was paid for once, at half price, and nothing is left of it", needs_every_commit=True)
+def economy_pays_once(e):
+    return economy.violations(e.economy)
 
 
 @check("the user's table has each outcome once, in order, and had it before on_finish")

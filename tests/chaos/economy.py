@@ -15,7 +15,7 @@ FORGET = (
         f"DELETE FROM {table} WHERE {column} IN (SELECT id FROM fanout.task WHERE job = '{JOB}');"
         for tables, column in [
             (["chaos.claim", "chaos.item_change", "chaos.task_change"], "task"),
-            (["fanout.item", "fanout.spending"], "task_id"),
+            (["fanout.item", "fanout.spending", "fanout.step"], "task_id"),
             (["fanout.task"], "id"),
         ]
         for table in tables

@@ -10,6 +10,8 @@ from functools import cache, cached_property
 
 import psycopg2
 
+from tests.chaos import economy
+
 MANAGER, ON_FINISH, ON_ITEM = -1, -2, -3
 CUTTING = ("network", "backends", "server")
 # The faults that keep a worker from renewing its lease. A drained worker cannot hand it back if Postgres is away.
@@ -47,6 +49,7 @@ class Evidence:
         worker_logs,
         postgres_log,
         seen_live,
+        shop,
     ):
         self.options = options
         self.seconds = seconds
@@ -70,6 +73,9 @@ class Evidence:
                 make = row_type(tuple(column.name for column in cursor.description))
                 return [make(*row) for row in cursor]
 
+            self.economy = economy.summarise(rows, shop)
+            # The other checks go by scripts, which those tasks have none of. This is never committed.
+            cursor.execute(economy.FORGET)
             self.tasks = {row.id: row for row in rows("SELECT *, (spent ->> 'usd')::numeric AS usd FROM fanout.task")}
             self.items = rows(
                 "SELECT task_id, position, key, data, state, result, error, attempts FROM fanout.item ORDER BY 1, 2"

@@ -81,6 +81,8 @@ def _summary(e):
     bad = sum(charge.number is None for charge in e.charges)
     yield f"- {len(e.charges):,} answers billed, {bad} of them malformed, and {len(e.calls):,} on record"
     yield f"- {replayed:,} answers replayed"
+    tasks, calls = len(e.economy["tasks"]), e.economy["paid"].total()
+    yield f"- {tasks:,} more tasks had economy, with {calls:,} calls in {e.economy['batches']:,} batches"
     yield f"- {len(e.samples)} samples of counters against rows, and {len(e.sweeps)} sweeps"
 
 

@@ -20,6 +20,7 @@ from tests.chaos.evidence import Evidence
 from tests.chaos.pods import Pod
 from tests.chaos.runlog import RunLog
 from tests.chaos.sabotage import sabotage
+from tests.support.batch_vendor import BatchVendor
 from tests.support.fleet import Fleet
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import query, throwaway_server
@@ -95,6 +96,8 @@ def run_chaos(options, folder, progress=None):
             sabotage(server.url, options.sabotage)
 
         vendor = stack.enter_context(closing(BillingVendor(options.seed)))
+        shop = stack.enter_context(closing(BatchVendor()))
+        fleet.environment["BATCH_VENDOR"] = shop.url
         pods = _start_pods(stack, options, fleet, vendor)
         run_log = RunLog(Path(fleet.environment["RUN_LOG"]))
         users = stack.enter_context(closing(workload.Users(fleet.client, options.seed)))
@@ -125,6 +128,7 @@ def run_chaos(options, folder, progress=None):
             worker_logs=[(command.pid, command.stderr) for pod in pods for command in pod.commands],
             postgres_log=server.log_text(),
             seen_live=violations,
+            shop=shop,
         )
 
 

@@ -29,7 +29,7 @@ def test_every_guarantee_holds_through_one_fault_of_each_kind(tmp_path):
     assert not any(violations.values()), f"the logs are in {tmp_path}"
     assert {fault.kind for fault in evidence.faults if fault.landed} == set(KINDS)
     assert len(evidence.items) >= SHORT.items
-    assert evidence.reclaims and evidence.timed_out and evidence.sweeps
+    assert evidence.economy["batches"] and evidence.reclaims and evidence.timed_out and evidence.sweeps
     assert any(claim.follows for claim in evidence.claims.values())
     assert any(evidence.cause_of_loss(run.token) for run in evidence.lost_runs)
 
@@ -76,6 +76,11 @@ def at_one_moment(e, runs, **times):
     for run in runs:
         if not e.reclaim_of(run.token):
             e.runs[run.token] = altered(run, **times)
+
+
+@noticed_by(checks.economy_pays_once)
+def a_batch_ordered_twice(e):
+    e.economy["paid"] = e.economy["paid"] + e.economy["paid"]
 
 
 @noticed_by(checks.work_ended)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fanout_core import Item
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, NotFound
 from fanout_core.store.database import patiently
+from tests.chaos import economy
 from tests.chaos.scripts import ASKING, DEPTH, GROUPS, PRICE, is_plain, scripts
 
 EDITS = ["add", "list_again", "replace", "redo", "refresh"]
@@ -98,6 +99,7 @@ class Users:
         self._client = client
         self._rngs = {queue: random.Random(f"{queue} {seed}") for queue in SLOW_WORK}
         self._supplied_at = dict.fromkeys(SLOW_WORK, 0)
+        self._economy_tasks, self._economy_at = 0, 0
         self._threads = ThreadPoolExecutor(200)
         self._futures = []
         self._closed = threading.Event()
@@ -115,6 +117,11 @@ class Users:
             )
         )
         self.messages = sum(held.values())
+        if time.monotonic() - self._economy_at > economy.EVERY:
+            key, steering = f"economy-{self._economy_tasks}", economy.STEERINGS[self._economy_tasks % 3]
+            self._economy_tasks, self._economy_at = self._economy_tasks + 1, time.monotonic()
+            order = Order(key, economy.JOB, {"steering": steering}, False, 0, self._rngs["open"].uniform(0, 2))
+            self._futures.append(self._threads.submit(self._carry_out, order))
         for queue, (low, count, seconds) in SLOW_WORK.items():
             wanting = queue in busy and held.get(queue, 0) < low
             if not self._supplied_at[queue] or (
@@ -142,8 +149,12 @@ class Users:
         self._threads.shutdown(cancel_futures=True)
 
     def _carry_out(self, order):
-        items = None if order.listed else list(scripts(order.params))
+        if order.job == economy.JOB:
+            items = [f"{order.key} {n}" for n in range(economy.ITEMS)]
+        else:
+            items = None if order.listed else list(scripts(order.params))
         options = {"params": order.params, "key": order.key, "priority": order.priority, "group": order.group}
+        options["economy"] = order.job == economy.JOB
         options["max_failed"] = 0 if order.steering == "max_failed" else None
         options["budget"] = {"usd": 3 * PRICE} if order.steering == "budget" else None
         task = self._patiently(lambda: self._client.submit(order.job, items, **options))

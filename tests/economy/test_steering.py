@@ -177,3 +177,20 @@ def test_a_run_of_other_items_leaves_the_stopped_ones_batch_alone_and_one_withou
     assert shop.batches[0].status == "in_progress"
     assert (results(run(work, list("abc"), economy=False)), prompts(shop)) == (list("abc"), list("abcxz"))
     assert len(shop.plain) == 3
+
+
+def test_a_rerun_at_full_price_leaves_a_running_tasks_batch_alone(app, shop, work):
+    hold(shop)
+    with inline_worker(app):
+        task = work.submit(range(3), economy=True)
+        wait_until(lambda: calls_out(task) == 3)
+        assert task.rerun(economy=False).wait(60).succeeded == 3
+        assert [batch.status for batch in shop.batches] == ["in_progress"]
+
+
+def test_a_listed_model_has_its_listed_batch_price_or_else_half(app, shop, asker):
+    ask = asker(prices=None)
+    job = app.job("work", **QUICK)(lambda item, ctx: ask(1, model=item.data))
+    models = ["gpt-4.1", "gpt-4.1-nano", "deepseek-chat"]
+    full, cheap = ([call.usd for call in run(job, models, economy=each).calls()] for each in (False, True))
+    assert all(whole / 2 <= less < whole * 3 / 4 for whole, less in zip(full, cheap, strict=True))

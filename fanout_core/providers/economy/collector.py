@@ -106,11 +106,9 @@ class Collector:
         results.store(chain.from_iterable(map(api.results, batch.paths)))
         results.refuse(batch.bad_lines)
         results.store_missing(at_fault=not batch.cut_short)
-        if reason := results.pauses:
-            orders.pause(self._db, self._root, reason)
-        elif batch.refusal:
-            self._pause(order.kind, f"it turned a batch away: {batch.refusal:.300}")
-        if batch.full:
+        if why := results.pauses or (batch.refusal and f"it turned a batch away: {batch.refusal:.300}"):
+            self._pause(order.kind, why)
+        elif batch.full:
             self._note_full(order)
         else:
             self._memory.idle = 0
@@ -191,7 +189,9 @@ class Collector:
             self._finish(api, order, results)
             if error.status in (413, 429) and not grading.grade(error).spent:
                 self._note_full(order)
-            elif not bad_lines:
+            elif bad_lines:
+                self._memory.idle = 0
+            else:
                 raise _Unable(f"it refused a batch with {error}") from None
             self._held.add(order.kind)
         else:
@@ -243,6 +243,7 @@ class Collector:
 
     def _pause(self, kind: str, why: str) -> None:
         self._held.add(kind)
+        self._memory.trouble = why  # A closed task, whose on_finish has asked, cannot pause.
         orders.pause(
             self._db,
             self._root,

@@ -98,7 +98,7 @@ class Results:
     def _verdict(self, error: Exception, faults: int) -> orders.Verdict:
         grade = grading.grade(error)
         if grade.spent or grade.status in self._run.job.catalog.limits[self._provider.name].pause_on:
-            self.pauses = f"a call in a batch at the provider {self._provider.name!r} got {error}"
+            self.pauses = f"a call in a batch got {error}"
             return "again"
         if grade.kind == "throttled" or grade.general:
             return "again"
