@@ -95,7 +95,8 @@ BEGIN
     RETURN (
         SELECT json_build_object('may_order', fanout.may_order(t), 'piles', coalesce(json_agg(piles), '[]'),
             'full_price_in', CASE WHEN isfinite(t.full_price_at) THEN date_part('epoch', t.full_price_at - moment) END,
-            'complete', count(*) > 0 AND NOT EXISTS (
+            -- A subtask's requests may have let its root start more, which the collector's own settle sees to.
+            'complete', count(*) > 0 AND (t.next_position < t.total AND (fanout.may_start(t)).more > 0) IS NOT TRUE AND NOT EXISTS (
                 SELECT FROM (SELECT t.id UNION ALL SELECT id FROM fanout.unfinished_below(t)) tree, LATERAL (
                     SELECT FROM fanout.queue WHERE message_id BETWEEN fanout.message_id(tree.id, 0) AND fanout.message_id(tree.id, -1)
                         AND (position NOT IN (-3, -5, -6) AND coalesce(due_at, moment) <= moment) IS TRUE LIMIT 1) busy))

@@ -120,7 +120,9 @@ class Users:
         if time.monotonic() - self._economy_at > economy.EVERY:
             key, steering = f"economy-{self._economy_tasks}", economy.STEERINGS[self._economy_tasks % 3]
             self._economy_tasks, self._economy_at = self._economy_tasks + 1, time.monotonic()
-            order = Order(key, economy.JOB, {"steering": steering}, False, 0, self._rngs["open"].uniform(0, 2))
+            order = Order(
+                key, economy.JOB, {"steering": steering}, False, 0, group=None, delay=self._economy_tasks % 4 / 2
+            )
             self._futures.append(self._threads.submit(self._carry_out, order))
         for queue, (low, count, seconds) in SLOW_WORK.items():
             wanting = queue in busy and held.get(queue, 0) < low
