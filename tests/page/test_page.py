@@ -166,7 +166,7 @@ def test_the_form_blames_the_field_and_a_task_can_be_steered(site, fleet, tmp_pa
         expect(site.control(label)).to_have_value(wrong)
         site.control(label).fill(right)
 
-    refused("Pasted items", "a,b\n1,2\n3,4", "the format “CSV”", "one")
+    refused("Pasted items", "a,b\nc,d\ne,f", "the format “CSV”", "one")
     refused("Pasted items", '{"a": 1}\n{"a": ', "Line 2", "one")
     refused("Params", "zip=007\nnonsense", "Line 2", "")
     refused("Params", "[1]", "Params must be", f"zip=007\nurl=a?b=c:=d\nid:={BIG_ID}")

@@ -14,14 +14,15 @@ export function placeOf({ quote, value, page, boxes }) {
   return { passage: words(passage ?? ""), page, boxes };
 }
 
-/** `on` has `look(place)`, and `saved()` and `undone()`, which get the item as the server answers with it. */
-export function answerForm(task, key, name, answer, asked, on) {
+/** `on` has `look(place)`, and `saved()` and `undone()`, which get the item as the server answers with it.
+ * `steps` are more buttons. */
+export function answerForm(task, key, name, answer, asked, on, steps) {
   const { value, said, corrected, warning, sources } = answer;
   const input = valueInput(asked, value, { joined: answer.joined });
   const path = `tasks/${task.id}`;
-  const button = h("button", { type: "submit", class: "primary" });
+  const button = h("button", { type: "submit", class: "primary writes" });
   const showEdited = () => (button.textContent = input.edited() ? "Save the correction" : "Accept");
-  const undo = h("button", { type: "submit", class: "quiet" }, "Take it back");
+  const undo = h("button", { type: "submit", class: "quiet writes" }, "Take it back");
 
   const look = (source) =>
     h("button", { type: "button", class: "link", onclick: () => on.look(placeOf(source)) }, "Show");
@@ -39,7 +40,7 @@ export function answerForm(task, key, name, answer, asked, on) {
       ),
     field("Value", input.element, input.hint),
   ];
-  const buttons = h("div", { class: "row writes" }, button, corrected && undo);
+  const buttons = h("div", { class: "row" }, button, steps, corrected && undo);
   const element = form({ class: "stack", oninput: showEdited }, content, buttons, async (pressed) => {
     if (pressed === undo) on.undone(await send("POST", `${path}/uncorrect`, { key, columns: [name] }));
     else await on.saved(await send("POST", `${path}/correct`, { key, values: { [name]: input.read() } }));

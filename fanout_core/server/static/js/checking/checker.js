@@ -84,8 +84,11 @@ function checker(viewLife, task, only, changed) {
   }
 
   async function back() {
-    await goTo(trail.at(-1));
-    trail.pop();
+    const last = trail.pop();
+    await goTo(last).catch((error) => {
+      trail.push(last);
+      throw error;
+    });
   }
 
   function recount() {
@@ -101,14 +104,14 @@ function checker(viewLife, task, only, changed) {
     [item, name] = [found, wanted];
     const answer = answers(item).get(name);
     const hasDocument = typeof (item.data?.path ?? item.data) === "string";
-    const parts = answer && answerForm(task, item.key, name, answer, asked.get(name), { look, saved, undone });
+    const steps = !only && [h("button", { type: "button", onclick: () => move(onward) }, "Skip"), backButton()];
+    const parts = answer && answerForm(task, item.key, name, answer, asked.get(name), { look, saved, undone }, steps);
     update(title, item.key);
     side.replaceChildren(
       ...[
         answer && fieldMenu(),
         item.state === "failed" && notice("bad", item.error),
         parts?.element,
-        !only && steps(h("button", { type: "button", onclick: () => move(onward) }, "Skip")),
         !only && h("small", { class: "keys" }, "Enter saves and goes on. Page Down skips, and Page Up goes back."),
       ].filter(Boolean),
     );
@@ -134,10 +137,7 @@ function checker(viewLife, task, only, changed) {
     return menu;
   }
 
-  function steps(forward) {
-    const backward = trail.length > 0 && h("button", { type: "button", onclick: () => move(back) }, "Back");
-    return h("div", { class: "row" }, backward, forward);
-  }
+  const backButton = () => trail.length > 0 && h("button", { type: "button", onclick: () => move(back) }, "Back");
 
   function saved(answer) {
     changed();
@@ -157,7 +157,7 @@ function checker(viewLife, task, only, changed) {
     item = null;
     update(title, "Check answers");
     viewer.element.hidden = true;
-    side.replaceChildren(content, steps());
+    side.replaceChildren(content, h("div", { class: "row" }, backButton()));
     side.focus();
   }
 
@@ -180,6 +180,8 @@ function checker(viewLife, task, only, changed) {
   dialog.addEventListener("close", () => {
     closed.abort();
     dialog.remove();
+    // The link that opened it goes with the last answer to check.
+    if (document.activeElement === document.body) document.getElementById("view").focus({ preventScroll: true });
   });
   viewer.element.hidden = true;
   document.body.append(dialog);

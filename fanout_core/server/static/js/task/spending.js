@@ -1,10 +1,12 @@
 // What a task has spent, what it is expected to spend, and its budget.
 
 import { h } from "../dom.js";
+import { several } from "../format.js";
 import { ask } from "../parts/dialog.js";
 import { UNPRICED, amount, amounts, budgetField, budgetText, economyField, namesIn } from "../parts/money.js";
-import { meter } from "../parts/progress.js";
+import { meter, settled } from "../parts/progress.js";
 import { table } from "../parts/table.js";
+import { providersOf } from "./calls.js";
 
 /** A row for each name, or nothing for a task that has none. */
 export function spending(task) {
@@ -17,10 +19,20 @@ export function spending(task) {
       : "–";
   const cheaper = task.projected_with_economy;
   const columns = [
-    { title: "Spending", width: "20%", narrow: "whole", cell: (name) => (name === UNPRICED ? "calls of unknown price" : name) },
+    {
+      title: "Spending",
+      width: "20%",
+      narrow: "whole",
+      cell: (name) => (name === UNPRICED ? "calls of unknown price" : name),
+    },
     { title: "Spent", narrow: "labelled", cell: (name) => spentOf(task, name) },
     !task.closed_at && { title: "Projected", width: "30%", narrow: "labelled", cell: projected },
-    cheaper.usd && { title: "With economy", width: "20%", narrow: "labelled", cell: (name) => amount(cheaper[name] ?? "0") },
+    cheaper.usd && {
+      title: "With economy",
+      width: "20%",
+      narrow: "labelled",
+      cell: (name) => amount(cheaper[name] ?? "0"),
+    },
   ];
   return table("Spending", columns.filter(Boolean), names, (name) => name);
 }
@@ -43,19 +55,30 @@ export function resumeWithBudget(task, post) {
   const input = h("input", { name: "budget", autocomplete: "off", value: budgetText(task.budget) });
   const budget = budgetField(input, "Such as usd=50. It includes what has been spent. Blank is no budget.");
   const projected = amounts(task.projected);
-  const economy = economyField(h("input", { type: "checkbox", name: "economy", checked: Boolean(task.economy) }), task.economy);
+  const economy = economyField(
+    h("input", { type: "checkbox", name: "economy", checked: Boolean(task.economy) }),
+    task.economy,
+  );
+  // It is of no use to a task whose items call no provider.
+  economy.element.hidden = !task.economy && task.succeeded > 0;
+  providersOf(task).then((names) => (economy.element.hidden &&= !names.length));
+  const left = task.total !== null && `${several(task.total - settled(task), "item")} will run.`;
   const { usd } = task.projected_with_economy;
-  const outlook = projected ? `In all, expect ${projected}${usd ? `, or ${amount(usd)} usd with economy` : ""}.` : "What the rest will cost is unknown.";
+  const outlook = projected
+    ? `In all, expect ${projected}${usd ? `, or ${amount(usd)} usd with economy` : ""}.`
+    : "What the rest will cost is unknown.";
   ask({
     title: `Resume ${task.job} #${task.id}`,
     content: [
       h("p", {}, `It has spent ${amounts(task.spent) || "nothing"}. ${outlook}`),
+      left && h("p", {}, h("strong", {}, left)),
       budget.element,
       economy.element,
     ],
     dismiss: "Leave it paused",
     buttons: [h("button", { type: "submit", class: "primary" }, "Resume the task")],
     // A number of seconds that was sent again would count from now.
-    act: () => post("resume", { budget: budget.read(), economy: economy.read() === task.economy ? null : economy.read() }),
+    act: () =>
+      post("resume", { budget: budget.read(), economy: economy.read() === task.economy ? null : economy.read() }),
   });
 }
