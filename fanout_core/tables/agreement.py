@@ -1,4 +1,4 @@
-"""When two values are the same answer. docs/tables.md states these rules."""
+"""When two values are the same answer. docs/files.md states these rules."""
 
 import json
 import re
