@@ -27,6 +27,12 @@ def test_the_lock_file_pins_what_the_image_needs():
     assert "opencv-python" not in pins  # It needs libGL, which the image lacks.
 
 
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(file.parent.relative_to(ROOT).parts) for file in ROOT.glob("fanout_core/**/*.py")}
+    assert found == {name for name in listed if name.startswith("fanout_core")}
+
+
 def test_the_chart_asks_for_this_version():
     assert f"\nappVersion: {VERSION}\n" in (CHART / "Chart.yaml").read_text()
 
