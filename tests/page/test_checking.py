@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from fanout_core.supervisor.inline import inline_worker
 from fanout_workers.samples import make_pdf, write_samples
 from tests.support.llm import MockLLM, completion
+from tests.support.uploads import upload
+from tests.watching.support import client_for
 
 pytestmark = pytest.mark.slow
 
@@ -245,3 +247,25 @@ def test_thirty_documents_become_a_checked_spreadsheet(site, page, papers, tmp_p
     check_the_spreadsheet(site, tmp_path)
     replace_a_file(site, page, papers, tmp_path)
     compare(site, page, tmp_path)
+
+
+def test_a_document_that_failed_can_be_filled_in_and_that_can_be_taken_back(site, page, bundled):
+    body = {"job": "extract_documents", "params": {"fields": "size"}}
+    with client_for(site.url) as api:
+        sent = upload(api, {"broken.pdf": paper(1)[:200], "fine.txt": b"Words"}, "extract_documents")
+        task = bundled.task(api.post("/tasks", json=body | {"upload": sent}).json()["id"])
+    task.wait(60)
+    site.tolerated = ["status of 409"]
+    site.visit(f"tasks/{task.id}?key=broken.pdf")
+    site.follow("Open the document")
+    expect(site.region("Document")).to_contain_text("The file is corrupt")
+    assert site.download("Download the file").read_bytes() == paper(1)[:200]
+    site.control("Value").fill("12")
+    site.button("Save the correction").click()
+    expect(site.rows("Answers")).to_contain_text(["12 corrected"])
+    assert task.item("broken.pdf").correction == {"size": "12"}
+    page.keyboard.press("Escape")
+    site.follow("12")
+    site.button("Take it back").click()
+    expect(site.control("Value")).to_have_value("")
+    assert task.item("broken.pdf").correction == {}
