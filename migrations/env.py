@@ -1,4 +1,4 @@
-"""Alembic's entry point. `fanout_core.store.schema.migrate` supplies the connection and its transaction."""
+"""Alembic's entry point. `fanout_core.store.migration.schema.migrate` supplies the connection and its transaction."""
 
 from alembic import context
 

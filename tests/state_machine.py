@@ -12,8 +12,11 @@ from hypothesis.stateful import (
 )
 
 from fanout_core.model.states import Outcome
-from fanout_core.store import arrays, claims, editing, managing, tasks, workers
-from fanout_core.store.claims import ClaimRequest, Owner, Settlement
+from fanout_core.store.connection import arrays
+from fanout_core.store.operation import workers
+from fanout_core.store.run import claims, managing
+from fanout_core.store.run.claims import ClaimRequest, Owner, Settlement
+from fanout_core.store.task import editing, tasks
 from fanout_core.upkeep import sweep
 from tests import state_model as model
 from tests.state_model import MANAGER, ON_FINISH

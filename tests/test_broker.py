@@ -11,7 +11,8 @@ from dramatiq_pg import PostgresBroker
 
 from fanout_core import Fanout
 from fanout_core.runtime.broker import dispatcher
-from fanout_core.store import claims, listener
+from fanout_core.store.connection import listener
+from fanout_core.store.run import claims
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 from tests.support.waiting import wait_until

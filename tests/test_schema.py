@@ -10,7 +10,8 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from fanout_core import Fanout, InvalidInput, SchemaError
-from fanout_core.store import connecting, schema
+from fanout_core.store.connection import connecting
+from fanout_core.store.migration import schema
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.addresses import changed_url
 from tests.support.fleet import Fleet

@@ -20,7 +20,6 @@ from benchmarks.harness.figures import Figure, Target, ratio
 from benchmarks.harness.processes import Process
 from benchmarks.harness.systems import Environment
 from fanout_core import Fanout, Item
-from fanout_core.store.workers import known_jobs
 
 _PDFPLUMBER = Environment("pdfplumber", ("pdfplumber==0.11.10",))
 
@@ -51,7 +50,7 @@ def _fanout(bench: Bench) -> Iterator[Callable[[Path], tuple[float, Texts]]]:
             return seconds, {item.key: (item.result or {}).get("text", "") for item in task.items()}
 
         try:
-            worker.wait_until(lambda: "extract_documents" in known_jobs(app.backend.db), "start")
+            worker.wait_until(lambda: "worker_ready" in worker.log.read_text(), "start")
             yield read
         finally:
             worker.kill()

@@ -1,12 +1,15 @@
 """Instant items on a queue where 100,000 others sleep, against a deployment with no sleepers."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.deployment import RUN_SECONDS, Deployment
 from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.figures import Figure, Target, ratio
-from fanout_core.store import overview
 
 SLEEPERS = 100_000
 ITEMS = 20_000
@@ -26,6 +29,12 @@ def _put_to_sleep(deployment: Deployment, sleepers: int) -> float:
     return sleepers / (time.perf_counter() - started)
 
 
+def _threads_wanted(deployment: Deployment) -> int:
+    command = [sys.executable, "-m", "fanout_core", "queues", "--json"]
+    shown = subprocess.check_output(command, env=os.environ | {"FANOUT_DATABASE_URL": deployment.url})
+    return sum(queue["running"] + queue["demand"] for queue in json.loads(shown))
+
+
 def run(bench: Bench) -> list[Figure]:
     sleepers, items = bench.size(SLEEPERS), bench.size(ITEMS)
     falling = Figure("Items that fall asleep", "fanout", "items/s")
@@ -36,7 +45,7 @@ def run(bench: Bench) -> list[Figure]:
     for name in bench.turns(bench.systems):
         with bench.warm(name, load="sleepers") as sleepy, bench.warm(name, load="sleepers") as empty:
             falling.samples.append(_put_to_sleep(sleepy, sleepers))
-            held.samples.append(sum(each.running + each.demand for each in overview.queues(sleepy.app.backend.db)))
+            held.samples.append(_threads_wanted(sleepy))
             for _ in range(RUNS):
                 beside.samples.append(sleepy.run(items).rate)
                 alone.samples.append(empty.run(items).rate)

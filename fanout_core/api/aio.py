@@ -1,4 +1,4 @@
-"""The client's names for asyncio. Each is the blocking method itself, run by api/awaiting.py.
+"""The client's names for asyncio. Each is the blocking method itself, run by api/offloading.py.
 
 A new method of Task, Job or Fanout needs one line here.
 """
@@ -9,13 +9,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from contextlib import aclosing
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from fanout_core.api import awaiting, termination
+from fanout_core.api import offloading
 from fanout_core.api.app import Fanout
-from fanout_core.api.following import Follower
 from fanout_core.api.job import Job
-from fanout_core.api.running import Runner
+from fanout_core.api.script import termination
+from fanout_core.api.script.running import Runner
 from fanout_core.api.task import Task, numbers_of
-from fanout_core.api.waiting import POLL, endings
+from fanout_core.api.watching.following import Follower
+from fanout_core.api.watching.polling import POLL, endings
 from fanout_core.model.calls import Call
 from fanout_core.model.frames import Items
 from fanout_core.model.states import ItemState
@@ -29,7 +30,7 @@ T = TypeVar("T")
 def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> T:
-        return await awaiting.call(method, self.sync, *arguments, **options)
+        return await offloading.call(method, self.sync, *arguments, **options)
 
     return call
 
@@ -39,7 +40,7 @@ def _awaited_task(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, "AsyncTask"]]:
     @functools.wraps(method)
     async def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> "AsyncTask":
-        return AsyncTask(await awaiting.call(method, self.sync, *arguments, **options))
+        return AsyncTask(await offloading.call(method, self.sync, *arguments, **options))
 
     return call
 
@@ -49,7 +50,7 @@ def _streamed_tasks(
 ) -> Callable[Concatenate[Any, P], AsyncGenerator["AsyncTask", None]]:
     @functools.wraps(method)
     def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> AsyncGenerator["AsyncTask", None]:
-        return awaiting.stream(self.sync.backend, map(AsyncTask, method(self.sync, *arguments, **options)))
+        return offloading.stream(self.sync.backend, map(AsyncTask, method(self.sync, *arguments, **options)))
 
     return call
 
@@ -86,17 +87,17 @@ class AsyncTask:
     @property
     def params(self) -> Awaitable[dict[str, Any]]:
         """Await it, since it is read from the database."""
-        return awaiting.call(lambda: self.sync.params)
+        return offloading.call(lambda: self.sync.params)
 
     async def wait(self, timeout: float | None = None, stop_on_pause: bool = False) -> TaskStatus:
         """See Task.wait."""
         watch = endings(self._backend, [self._number], timeout, stop_on_pause)
-        statuses: list[TaskStatus] = [status async for status in awaiting.stream(self._backend, watch)]
+        statuses: list[TaskStatus] = [status async for status in offloading.stream(self._backend, watch)]
         return statuses[0]
 
     def items(self, state: ItemState | str | None = None, follow: bool = False) -> AsyncGenerator[ItemRecord, None]:
         """See Task.items."""
-        return awaiting.stream(self._backend, self.sync._watch_items(state, follow))
+        return offloading.stream(self._backend, self.sync._watch_items(state, follow))
 
     def calls(self, key: str | None = None) -> AsyncGenerator[Call, None]:
         """See Task.calls."""
@@ -104,7 +105,7 @@ class AsyncTask:
         def found() -> Iterator[Call]:
             yield from self.sync.calls(key)  # Looking the key up blocks too.
 
-        return awaiting.stream(self._backend, found())
+        return offloading.stream(self._backend, found())
 
     def events(self, after: int | None = None) -> AsyncGenerator[Event, None]:
         """See Task.events."""
@@ -175,7 +176,7 @@ class AsyncJob:
         """See Job.run. Cancelling it is an interrupt."""
         runner = Runner(self.sync._backend, threads, progress)
         with logs.stdlib_meanwhile():
-            task = await awaiting.call(self.sync._submit_to_run, items, options)
+            task = await offloading.call(self.sync._submit_to_run, items, options)
         return await AsyncTask(task)._run(runner)
 
 
@@ -196,4 +197,4 @@ class AsyncFanout:
         """See Fanout.wait."""
         backend = self.sync.backend
         numbers = numbers_of(backend, (task.sync if isinstance(task, AsyncTask) else task for task in tasks))
-        return [status async for status in awaiting.stream(backend, endings(backend, numbers, timeout))]
+        return [status async for status in offloading.stream(backend, endings(backend, numbers, timeout))]

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
-from fanout_core.api import notebook, scheduling, submitting
 from fanout_core.api.backend import Backend
+from fanout_core.api.context import Context
 from fanout_core.api.job import Job
-from fanout_core.api.subtasks import AppTasks
+from fanout_core.api.script import notebook
+from fanout_core.api.submission import scheduling, submitting
+from fanout_core.api.submission.subtasks import AppTasks
 from fanout_core.api.task import Task, numbers_of
-from fanout_core.api.waiting import blocking, endings
+from fanout_core.api.watching.polling import blocking, endings
 from fanout_core.model import typed
 from fanout_core.model.catalog import (
     DEFAULT_CAP,
@@ -43,12 +45,12 @@ from fanout_core.providers.economy import take_turn as economy_turn
 from fanout_core.providers.provider import Provider, check_fallback, check_prices, check_url
 from fanout_core.runtime import actors
 from fanout_core.runtime.policy import Policy
-from fanout_core.runtime.run.context import Context
 from fanout_core.runtime.run.definition import Definition
-from fanout_core.store import schedules, schema, tasks
-from fanout_core.store.caller_transaction import CallerConnection
-from fanout_core.store.schedules import ScheduleStatus
-from fanout_core.store.tasks import TaskFilter
+from fanout_core.store.connection.caller_transaction import CallerConnection
+from fanout_core.store.migration import schema
+from fanout_core.store.task import schedules, tasks
+from fanout_core.store.task.schedules import ScheduleStatus
+from fanout_core.store.task.tasks import TaskFilter
 
 if TYPE_CHECKING:
     from fanout_core.api.aio import AsyncFanout
@@ -229,7 +231,7 @@ class Fanout:
                 raise InvalidInput(f"the job {name!r} is declared twice", "job")
             tasks = AppTasks(self.backend, self.catalog, self.jobs)
             definition = Definition(
-                name, queue, self.catalog, handler, policy, manager_policy, types, tasks, batch=batch
+                name, queue, self.catalog, handler, policy, manager_policy, types, tasks, Context, batch=batch
             )
             self.jobs[name] = Job(self.backend, definition)
             self.catalog.jobs[name] = JobInfo(

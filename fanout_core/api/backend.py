@@ -5,13 +5,15 @@ import threading
 from contextlib import ExitStack
 from functools import cached_property
 
-from fanout_core.api.feeds import Feeds
+from fanout_core.api.watching.feeds import Feeds
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.settings import Settings, load_settings
 from fanout_core.runtime.broker.broker import FanoutBroker
-from fanout_core.store import connecting, listener, schema, steps
-from fanout_core.store.database import Address, Database
+from fanout_core.store.connection import connecting, listener
+from fanout_core.store.connection.database import Address, Database
+from fanout_core.store.migration import schema
+from fanout_core.store.run import steps
 
 
 class Backend:

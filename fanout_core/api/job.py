@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from fanout_core.api import submitting
 from fanout_core.api.backend import Backend
-from fanout_core.api.running import Runner
+from fanout_core.api.context import Context
+from fanout_core.api.script.running import Runner
+from fanout_core.api.submission import submitting
 from fanout_core.api.task import Task
 from fanout_core.files.sheets import Export, Rows
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.frames import Items, keyed
 from fanout_core.model.values import Item, ItemRecord
 from fanout_core.runtime import actors
-from fanout_core.runtime.run.context import Context
 from fanout_core.runtime.run.definition import Definition
-from fanout_core.store.caller_transaction import CallerConnection
+from fanout_core.store.connection.caller_transaction import CallerConnection
 
 if TYPE_CHECKING:
     from fanout_core.api.aio import AsyncJob

@@ -7,12 +7,13 @@ import math
 from enum import Enum
 
 from fanout_core.api.app import Fanout
-from fanout_core.api.options import find_job
+from fanout_core.api.submission.options import find_job
 from fanout_core.model.encoding import check_key
 from fanout_core.model.errors import InvalidInput, NotFound
 from fanout_core.model.parsing import Rate, check_group, check_integer, check_name
 from fanout_core.runtime.broker import declaring
-from fanout_core.store import configuration, steps
+from fanout_core.store.operation import configuration
+from fanout_core.store.run import steps
 
 
 class Keep(Enum):

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from fanout_core.api import calls, checking, console, editing
 from fanout_core.api.backend import Backend
-from fanout_core.api.following import Follower
-from fanout_core.api.running import Runner
-from fanout_core.api.waiting import POLL, Watch, blocking, endings, status_of, watch_items
+from fanout_core.api.results import calls, checking
+from fanout_core.api.script import console
+from fanout_core.api.script.running import Runner
+from fanout_core.api.submission import editing
+from fanout_core.api.watching.following import Follower
+from fanout_core.api.watching.polling import POLL, Watch, blocking, endings, status_of, watch_items
 from fanout_core.model import money
 from fanout_core.model.calls import Call
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, no_such_task
@@ -21,8 +23,11 @@ from fanout_core.model.parsing import check_economy
 from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
 from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store import claims, events, history, listener, orders, task_workers, tasks, waiting
-from fanout_core.store.caller_transaction import CallerConnection
+from fanout_core.store.connection import listener
+from fanout_core.store.connection.caller_transaction import CallerConnection
+from fanout_core.store.operation import task_workers, waiting
+from fanout_core.store.run import claims, history, orders
+from fanout_core.store.task import events, tasks
 from fanout_core.tables import frames, preview
 from fanout_core.tables.comparison import Comparison
 

@@ -14,9 +14,9 @@ import typer
 
 from fanout_core import files
 from fanout_core.api import Fanout, Task
-from fanout_core.api.progress import follow
-from fanout_core.api.running import meet_other_workers
-from fanout_core.api.submitting import Options, submit, unknown_job
+from fanout_core.api.script.progress import follow
+from fanout_core.api.script.running import meet_other_workers
+from fanout_core.api.submission.submitting import Options, submit, unknown_job
 from fanout_core.cli import display, options
 from fanout_core.cli.local import local_workers
 from fanout_core.model import money
@@ -30,7 +30,8 @@ from fanout_core.model.errors import (
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.model.states import TaskState
 from fanout_core.model.values import TaskStatus
-from fanout_core.store import orders, task_workers
+from fanout_core.store.operation import task_workers
+from fanout_core.store.run import orders
 
 _INTERRUPTED = 130  # As a shell reports Ctrl-C, so that a script does not carry on without its results.
 

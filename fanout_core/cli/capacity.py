@@ -15,7 +15,7 @@ from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.parsing import MAX_INTEGER, Rate
 from fanout_core.model.settings import DEFAULT_APP
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 
 queues = typer.Typer()
 limits = typer.Typer()

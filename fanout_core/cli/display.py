@@ -13,11 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from fanout_core import files
-from fanout_core.api import Fanout, Task, exporting
-from fanout_core.api.console import counts as counts
-from fanout_core.api.console import plain as plain
-from fanout_core.api.console import say as say
-from fanout_core.api.console import stderr as stderr
+from fanout_core.api import Fanout, Task
+from fanout_core.api.results import exporting
+from fanout_core.api.script.console import counts as counts
+from fanout_core.api.script.console import plain as plain
+from fanout_core.api.script.console import say as say
+from fanout_core.api.script.console import stderr as stderr
 from fanout_core.model import money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.states import ItemState, TaskState

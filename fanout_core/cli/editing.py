@@ -6,9 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from fanout_core.api import Task, calls, editing
-from fanout_core.api.editing import check_changed
-from fanout_core.api.progress import follow
+from fanout_core.api import Task
+from fanout_core.api.results import calls
+from fanout_core.api.script.progress import follow
+from fanout_core.api.submission import editing
+from fanout_core.api.submission.editing import check_changed
 from fanout_core.cli import display, options
 from fanout_core.cli.calls import summary
 from fanout_core.model import money

@@ -9,7 +9,7 @@ import typer
 
 from fanout_core import files
 from fanout_core.api import Fanout
-from fanout_core.api.options import find_job
+from fanout_core.api.submission.options import find_job
 from fanout_core.cli import display
 from fanout_core.files import storage
 from fanout_core.model import money, typed

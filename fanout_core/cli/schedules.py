@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fanout_core.cli import display, options
 from fanout_core.model.settings import DEFAULT_APP
-from fanout_core.store.schedules import ScheduleStatus
+from fanout_core.store.task.schedules import ScheduleStatus
 
 
 def schedules(as_json: options.AsJson = False, app_spec: options.AppSpec = DEFAULT_APP) -> None:

@@ -15,8 +15,9 @@ from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import DatabaseUnavailable
 from fanout_core.model.parsing import parse_size
 from fanout_core.model.settings import DEFAULT_APP
-from fanout_core.store import overview, schema
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
+from fanout_core.store.migration import schema
+from fanout_core.store.operation import overview
 from fanout_core.supervisor.health import serving_health
 from fanout_core.supervisor.supervisor import Supervisor
 

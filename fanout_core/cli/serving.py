@@ -21,7 +21,7 @@ from fanout_core.cli.local import local_workers
 from fanout_core.files import uploads
 from fanout_core.model.errors import FanoutError
 from fanout_core.model.settings import DEFAULT_APP
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
 from fanout_core.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ import typer
 
 from fanout_core import files
 from fanout_core.api import Task
-from fanout_core.api.following import Follower
-from fanout_core.api.progress import budget_warning, follow
+from fanout_core.api.script.progress import budget_warning, follow
+from fanout_core.api.watching.following import Follower
 from fanout_core.cli import display, options
 from fanout_core.model import money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.model.values import TaskStatus
-from fanout_core.store import events
+from fanout_core.store.task import events
 
 _TIME = "%Y-%m-%d %H:%M:%S"
 

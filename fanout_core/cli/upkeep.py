@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fanout_core import upkeep
-from fanout_core.api import scheduling
+from fanout_core.api.submission import scheduling
 from fanout_core.cli import display, options
 from fanout_core.cli.display import plain, stdout
 from fanout_core.model.settings import DEFAULT_APP

@@ -15,8 +15,8 @@ from fanout_core.model import grading
 from fanout_core.model.errors import Interrupted, Parked, RetryLater
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call
-from fanout_core.store import calls
-from fanout_core.store.steps import MARK
+from fanout_core.store.run import calls
+from fanout_core.store.run.steps import MARK
 
 _REPLAYED = f"{MARK}replayed "  # With a number: the name of a step that says that a run has replayed so many answers.
 _KEPT_BYTES = 256 * 1024

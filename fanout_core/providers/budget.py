@@ -12,7 +12,7 @@ from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request
 from fanout_core.providers.waits import Awaiting, pause
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import calls
+from fanout_core.store.run import calls
 
 _NEEDS = 0.9  # The share of a call's estimate that must fit if it is the only call, so that a near miss is no miss.
 

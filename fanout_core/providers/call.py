@@ -23,12 +23,13 @@ from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, for_storing, holds_credential
 from fanout_core.providers.sending import Reply, Sender, error_in
-from fanout_core.providers.waits import Awaiting, finish
+from fanout_core.providers.waits import Awaiting
 from fanout_core.runtime.broker.step_client import known
+from fanout_core.runtime.run.blocking import finish
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.steps import Step
-from fanout_core.store.claims import MANAGER, ON_ITEM, ON_PAUSE
-from fanout_core.store.steps import MARK, Found
+from fanout_core.store.run.claims import MANAGER, ON_ITEM, ON_PAUSE
+from fanout_core.store.run.steps import MARK, Found
 
 
 class ProviderCall:

@@ -10,7 +10,7 @@ from dramatiq import Message, MessageProxy
 
 from fanout_core.model.money import Amounts
 from fanout_core.model.states import Outcome
-from fanout_core.store.claims import ClaimedTask, Reply, Settlement
+from fanout_core.store.run.claims import ClaimedTask, Reply, Settlement
 
 
 class Claim(MessageProxy):

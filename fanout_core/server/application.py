@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 from starlette.staticfiles import StaticFiles
 
 from fanout_core.api import Fanout
-from fanout_core.api.feeds import Feeds
+from fanout_core.api.watching.feeds import Feeds
 from fanout_core.model.version import VERSION
 from fanout_core.server import (
     call_routes,

@@ -9,14 +9,15 @@ from pydantic import BaseModel, Field, TypeAdapter
 from starlette.responses import Response, StreamingResponse
 
 from fanout_core import files
-from fanout_core.api import calls, editing
+from fanout_core.api.results import calls
+from fanout_core.api.submission import editing
 from fanout_core.model import messages
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import InvalidInput
 from fanout_core.server import models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
-from fanout_core.store.calls import Cursor
+from fanout_core.store.run.calls import Cursor
 
 router = APIRouter(prefix="/tasks/{id}/calls", tags=["tasks"], responses=problems(404))
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Query, Request
 from pydantic import BaseModel, Field
 
-from fanout_core.api import checking
+from fanout_core.api.results import checking
 from fanout_core.model.encoding import MAX_ITEMS, dumps
 from fanout_core.model.parsing import MAX_INTEGER
 from fanout_core.server import editing_models, models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
 from fanout_core.server.task_routes import items_in_file
-from fanout_core.store import corrections
+from fanout_core.store.task import corrections
 from fanout_core.tables import comparison
 
 _KEYS_SHOWN = 1000

@@ -10,8 +10,8 @@ from fanout_core.api import operating
 from fanout_core.server import models
 from fanout_core.server.answers import problems
 from fanout_core.server.services import Shared
-from fanout_core.store import overview, workers
-from fanout_core.store.schedules import ScheduleStatus
+from fanout_core.store.operation import overview, workers
+from fanout_core.store.task.schedules import ScheduleStatus
 
 router = APIRouter(tags=["cluster"])
 

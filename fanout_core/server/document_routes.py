@@ -11,7 +11,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Query
 from starlette.responses import Response, StreamingResponse
 
-from fanout_core.api import checking, sources
+from fanout_core.api.results import checking, sources
 from fanout_core.documents import viewing
 from fanout_core.model.errors import Conflict, NotFound
 from fanout_core.server.answers import Json, problems

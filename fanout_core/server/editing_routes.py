@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Query, Request
 from starlette.responses import Response
 
-from fanout_core.api import Task, editing
+from fanout_core.api import Task
+from fanout_core.api.submission import editing
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.states import Changed
 from fanout_core.model.values import Item

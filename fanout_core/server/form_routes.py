@@ -12,7 +12,7 @@ from fanout_core.server import models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
 from fanout_core.server.task_routes import items_in_file
-from fanout_core.store import browsing, editing, uploads
+from fanout_core.store.task import browsing, editing, uploads
 
 router = APIRouter(tags=["tasks"])
 

@@ -12,7 +12,8 @@ from fanout_core.server import models
 from fanout_core.server.access import SESSION_SECONDS, Access, Token, own_cookie
 from fanout_core.server.answers import problems
 from fanout_core.server.services import Shared
-from fanout_core.store import overview, schema
+from fanout_core.store.migration import schema
+from fanout_core.store.operation import overview
 
 STATIC = Path(__file__).with_name("static")
 _READY_WITHIN = 2.0  # Seconds.

@@ -13,7 +13,7 @@ import uvicorn
 from pydantic import SecretStr
 
 from fanout_core.api import Fanout
-from fanout_core.api.feeds import Feeds
+from fanout_core.api.watching.feeds import Feeds
 from fanout_core.files import uploads
 from fanout_core.model.errors import FanoutError, InvalidInput
 from fanout_core.server.access import is_loopback

@@ -8,7 +8,7 @@ from fastapi import Depends, Path, Request
 from prometheus_client import CollectorRegistry
 
 from fanout_core.api import Fanout, Task
-from fanout_core.api.feeds import Feeds
+from fanout_core.api.watching.feeds import Feeds
 from fanout_core.server.access import Access
 
 

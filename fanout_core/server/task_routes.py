@@ -8,7 +8,8 @@ from anyio import from_thread
 from fastapi import APIRouter, File, HTTPException, Query, Request
 
 from fanout_core import files
-from fanout_core.api import Task, submitting, uploading
+from fanout_core.api import Task
+from fanout_core.api.submission import submitting, uploading
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.parsing import NAME_LIMIT
 from fanout_core.model.states import TaskState
@@ -16,8 +17,9 @@ from fanout_core.model.values import Item, TaskStatus, Waiting
 from fanout_core.server import editing_models, models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
-from fanout_core.store import browsing, waiting
-from fanout_core.store.tasks import TaskFilter
+from fanout_core.store.operation import waiting
+from fanout_core.store.task import browsing
+from fanout_core.store.task.tasks import TaskFilter
 
 router = APIRouter(prefix="/tasks", tags=["tasks"])
 

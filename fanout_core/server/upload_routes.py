@@ -9,14 +9,14 @@ from fastapi import APIRouter, HTTPException, Path, Request, Response
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from fanout_core.api import uploading
+from fanout_core.api.submission import uploading
 from fanout_core.model.parsing import MAX_INTEGER
 from fanout_core.model.settings import MOST_UPLOAD_FILES
 from fanout_core.server import models
 from fanout_core.server.answers import problems
 from fanout_core.server.services import FoundTask, Shared
-from fanout_core.store import uploads
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
+from fanout_core.store.task import uploads
 
 _LONGEST_SILENCE = 60  # Seconds. A sender that has stalled must not keep its thread from the others.
 _RAW_BODY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

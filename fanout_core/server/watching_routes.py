@@ -12,15 +12,15 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from fanout_core import files
-from fanout_core.api import exporting
-from fanout_core.api.following import MAX_EVENT_ID, Follower
+from fanout_core.api.results import exporting
+from fanout_core.api.watching.following import MAX_EVENT_ID, Follower
 from fanout_core.model.encoding import check_key
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import Event, ItemRecord
 from fanout_core.server import editing_models, models
 from fanout_core.server.answers import Json, problems
 from fanout_core.server.services import FoundTask, Shared
-from fanout_core.store import browsing, events
+from fanout_core.store.task import browsing, events
 
 router = APIRouter(prefix="/tasks/{id}", tags=["tasks"], responses=problems(404))
 

@@ -12,8 +12,9 @@ import structlog
 from fanout_core.model.errors import SchemaError
 from fanout_core.model.states import Outcome
 from fanout_core.runtime.policy import Policy
-from fanout_core.store import claims, workers
-from fanout_core.store.database import Database, patiently
+from fanout_core.store.connection.database import Database, patiently
+from fanout_core.store.operation import workers
+from fanout_core.store.run import claims
 
 log = structlog.get_logger(__name__)
 

@@ -4,9 +4,10 @@ import threading
 
 import structlog
 
-from fanout_core.api import Fanout, scheduling
+from fanout_core.api import Fanout
+from fanout_core.api.submission import scheduling
 from fanout_core.model.errors import FanoutError
-from fanout_core.store import sweeping
+from fanout_core.store.operation import sweeping
 
 _LONGEST_WAIT = 10.0  # Seconds. Well inside the silence after which a schedule counts as not running.
 _RETRY = 2.0

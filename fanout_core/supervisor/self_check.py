@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fanout_core.model.stall import StallCause
-from fanout_core.store import progress
+from fanout_core.store.connection import liveness
 
 _HELD_UP = 0.5  # Seconds between two looks that mean the other threads could not run either.
 _STARTED_LATER = ("fanout-timeouts", "fanout-watchdog")
@@ -42,7 +42,7 @@ class SelfCheck:
         self._looked_at = now
         if not (draining or self._lost):
             self._lost = self._lost_thread(now)
-        troubles = filter(None, (self._trouble_of(effort, now) for effort in progress.efforts()))
+        troubles = filter(None, (self._trouble_of(effort, now) for effort in liveness.efforts()))
         return self._lost or max(troubles, key=lambda each: each.until - each.since, default=None)
 
     def _lost_thread(self, now: float) -> Trouble | None:
@@ -52,7 +52,7 @@ class SelfCheck:
                 return Trouble("lost_thread", f"a process has lost its thread {thread.name}", now, now)
         return None
 
-    def _trouble_of(self, effort: progress.Effort, now: float) -> Trouble | None:
+    def _trouble_of(self, effort: liveness.Effort, now: float) -> Trouble | None:
         asked_at = max(effort.running_since or now, self._running_since)
         if now - asked_at > self._patience:
             return Trouble("no_reply", "a process is getting no answer from the database", asked_at, now)

@@ -16,7 +16,7 @@ from fanout_core.model.stall import Stall
 from fanout_core.runtime.broker import measuring
 from fanout_core.runtime.broker.lease import Lease
 from fanout_core.runtime.shared_state import UNWIND
-from fanout_core.store.database import reconnect_delay
+from fanout_core.store.connection.database import reconnect_delay
 from fanout_core.supervisor.orphans import Orphans
 from fanout_core.supervisor.process import ProcessOptions
 from fanout_core.supervisor.process_handle import ProcessHandle

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from fanout_core.model.errors import FanoutError
 from fanout_core.model.stall import StallCause
 from fanout_core.model.states import TaskState
-from fanout_core.store import overview
-from fanout_core.store.database import Database, Executor
+from fanout_core.store.connection.database import Database, Executor
+from fanout_core.store.operation import overview
 
 PATIENCE = 4.0  # Seconds. With a connection attempt's 3, a scrape ends inside Prometheus's default timeout of 10.
 
@@ -143,7 +143,7 @@ def _workers(db: Executor) -> Iterator[Metric]:
 
 def _spending(db: Executor) -> Metric:
     family = CounterMetricFamily(
-        "fanout_spent_total", "What handlers have passed to ctx.spend.", labels=("job_name", "name")
+        "fanout_spent_total", "What providers' calls and ctx.spend have spent.", labels=("job_name", "name")
     )
     return _filled(family, overview.job_spending(db))
 

@@ -4,21 +4,21 @@ import asyncio
 import json
 import sys
 import traceback as tracebacks
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from fanout_core.model.encoding import describe
 from fanout_core.model.errors import Interrupted, Parked
 from fanout_core.model.masking import mask
 from fanout_core.model.states import Outcome
 from fanout_core.model.version import VERSION
+from fanout_core.store.run.claims import ClaimedTask, Settlement
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
-
-    from fanout_core.runtime.claim import Claim
 
 # How many of a task's items join its submitter's trace. They share that number out among their subtasks.
 ROOM = 100
@@ -28,6 +28,21 @@ _FAILURES = (Outcome.FAILED, Outcome.RETRY, Outcome.PROBED, Outcome.SPLIT)
 _NOT_ERRORS = (Interrupted, Parked, asyncio.CancelledError)
 
 _room: ContextVar[int] = ContextVar("fanout_trace_room", default=ROOM)  # For a task that the current code submits.
+
+
+class Traced(Protocol):
+    """What a run's span reads of its claim."""
+
+    actor_name: str
+    queue_name: str
+    task: ClaimedTask | None
+    task_id: int | None
+    position: int | None
+    key: str | None
+    attempt: int
+    followers: Sequence[Any]
+    settlement: Settlement | None
+    error: BaseException | None
 
 
 class Span:
@@ -58,7 +73,7 @@ class Tracer:
         """A child of the current span."""
         return _Recorded(self, name, attributes)
 
-    def run(self, claim: "Claim") -> Span:
+    def run(self, claim: Traced) -> Span:
         """A run's span: in its submitter's trace if there is room, and otherwise in a new one that links to it."""
         assert claim.task is not None and claim.position is not None
         job, _, role = claim.actor_name.rpartition(".")
@@ -110,7 +125,7 @@ class _Recorded(Span):
 
 
 class _RunSpan(_Recorded):
-    claim: "Claim"
+    claim: Traced
     room: int
     parent: "Context"
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fanout_core.api import Context, Job
+from fanout_core.api import Job
 from fanout_core.model import money, typed
 from fanout_core.model.calls import Call
 from fanout_core.model.states import Outcome
@@ -22,8 +22,8 @@ from fanout_core.runtime.actors import batch, child
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.run import Run
-from fanout_core.store.batches import encoded
-from fanout_core.store.claims import ClaimedTask
+from fanout_core.store.run.claims import ClaimedTask
+from fanout_core.store.task.spooling import encoded
 from fanout_core.testing.session import LimitUse, LocalContext, LocalSession, LogLine
 from fanout_core.testing.steps import LocalSteps
 from fanout_core.testing.subtasks import LocalTask, LocalTasks
@@ -150,14 +150,10 @@ class ItemRun:
         raise AssertionError(f"the handler of {job.name!r} has started again {_MOST_RUNS:,} times, and has not ended")
 
     def _definition(self) -> Definition:
-        def local(fn: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:
-            return lambda given, ctx: fn(given, LocalContext(ctx._run, self))
-
         job = self.job.definition
         return replace(
             job,
-            handler=local(job.handler),
-            finisher=job.finisher and local(job.finisher),
+            context=lambda run: LocalContext(run, self),
             tasks=LocalTasks(self),
             catalog=replace(job.catalog, stand_in=self._stand_in),
             patient=False,

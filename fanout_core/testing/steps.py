@@ -10,8 +10,8 @@ from fanout_core.model.encoding import encode_result
 from fanout_core.runtime.broker.step_client import Statement, StepClient, known
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.steps import stored_name
-from fanout_core.store import calls, steps
-from fanout_core.store.steps import Found
+from fanout_core.store.run import calls, steps
+from fanout_core.store.run.steps import Found
 
 if TYPE_CHECKING:
     from fanout_core.testing.handler import ItemRun

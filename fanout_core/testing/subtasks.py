@@ -13,9 +13,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from fanout_core.api import Job, Task
-from fanout_core.api.options import unknown_job
-from fanout_core.api.parts import guarded
-from fanout_core.api.subtasks import AppTasks, new_subtask
+from fanout_core.api.results.parts import guarded
+from fanout_core.api.submission.options import unknown_job
+from fanout_core.api.submission.subtasks import AppTasks, new_subtask
 from fanout_core.model import money
 from fanout_core.model.errors import InvalidInput, Misuse, NotFound, UnknownJob
 from fanout_core.model.states import ItemState, Outcome, TaskState, parse_state
@@ -24,8 +24,8 @@ from fanout_core.runtime.actors import finisher, manager
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.tracebacks import without_traceback
-from fanout_core.store.batches import encoded
-from fanout_core.store.claims import MANAGER, ON_FINISH, ClaimedTask
+from fanout_core.store.run.claims import MANAGER, ON_FINISH, ClaimedTask
+from fanout_core.store.task.spooling import encoded
 from fanout_core.tables import frames
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from fanout_core.api import Fanout
 from fanout_core.embedded import embedded_database
 from fanout_core.model.errors import InvalidInput
-from fanout_core.store.temporary_database import temporary_database
+from fanout_core.store.migration.temporary_database import temporary_database
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing.answers import stand_in
 

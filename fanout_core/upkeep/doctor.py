@@ -7,8 +7,10 @@ from enum import StrEnum
 from itertools import groupby
 
 from fanout_core.model.errors import FanoutError, SchemaTooNew
-from fanout_core.store import connecting, diagnosis, overview, schema, sweeping
-from fanout_core.store.database import Database
+from fanout_core.store.connection import connecting
+from fanout_core.store.connection.database import Database
+from fanout_core.store.migration import schema
+from fanout_core.store.operation import diagnosis, overview, sweeping
 from fanout_core.upkeep.report import counted
 
 OLD_TRANSACTION = 300.0  # Seconds. A busy queue leaves hundreds of thousands of dead rows in that time.

@@ -4,10 +4,12 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fanout_core.api import uploading
+from fanout_core.api.submission import uploading
 from fanout_core.model.errors import InvalidInput
-from fanout_core.store import configuration, schedules, steps, sweeping
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
+from fanout_core.store.operation import configuration, sweeping
+from fanout_core.store.run import steps
+from fanout_core.store.task import schedules
 from fanout_core.upkeep.report import Report
 
 MAX_DAYS = 36500  # More is a mistake of units.

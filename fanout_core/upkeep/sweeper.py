@@ -9,8 +9,10 @@ from dataclasses import asdict
 from fanout_core.model.errors import DatabaseUnavailable
 from fanout_core.model.parsing import check_seconds
 from fanout_core.model.states import TaskState
-from fanout_core.store import schema, sweeping, tasks, workers
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
+from fanout_core.store.migration import schema
+from fanout_core.store.operation import sweeping, workers
+from fanout_core.store.task import tasks
 from fanout_core.upkeep import retention
 from fanout_core.upkeep.report import Report
 

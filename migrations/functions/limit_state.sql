@@ -17,7 +17,7 @@ BEGIN
     END IF;
 END $$;
 
--- Apply one process's news of a key. store/permits.py describes that, and the reply. The caller holds the limit's lock.
+-- Apply one process's news of a key. store/run/permits.py describes that, and the reply. The caller holds the limit's lock.
 CREATE OR REPLACE FUNCTION fanout.hear(p_key text, news jsonb, moment timestamptz) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE

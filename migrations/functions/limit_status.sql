@@ -1,4 +1,4 @@
--- How limits stand, for listings and metrics. These take no lock. store/limit_status.py says what each figure means.
+-- How limits stand, for listings and metrics. These take no lock. store/operation/limit_status.py says what each figure means.
 
 -- An outage that nobody waits on, and that nobody has probed for a while, holds nothing: the next call goes at once.
 CREATE OR REPLACE FUNCTION fanout.key_status(p fanout.limit_state)

@@ -48,7 +48,7 @@ BEGIN
 END $$;
 
 -- Record one line's counts, and grant as many as may be of the calls at its head, each all its keys at one instant.
--- store/permits.py describes the request, and the reply.
+-- store/run/permits.py describes the request, and the reply.
 CREATE OR REPLACE FUNCTION fanout.sync_line(p_process bigint, p_request json, moment timestamptz) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE

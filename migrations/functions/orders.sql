@@ -65,7 +65,7 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.may_order(t fanout.task) RETURNS boolean
 LANGUAGE sql AS $$ SELECT (t.state = 'processing' OR t.finishing) AND t.full_price_at > clock_timestamp() $$;
 
--- An order as store/orders.py reads it, for the collector of t.
+-- An order as store/run/orders.py reads it, for the collector of t.
 CREATE OR REPLACE FUNCTION fanout.describe_order(o fanout.provider_order, t fanout.task) RETURNS json
 LANGUAGE plpgsql AS $$
 BEGIN

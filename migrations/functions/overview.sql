@@ -82,7 +82,7 @@ BEGIN
             ) front);
 END $$;
 
--- One queue's depth and demand. store/overview.py says what each figure means.
+-- One queue's depth and demand. store/operation/overview.py says what each figure means.
 CREATE OR REPLACE FUNCTION fanout.queue_load(
     p_queue text, OUT cap float8, OUT ready bigint, OUT delayed bigint, OUT running bigint, OUT control bigint,
     OUT items_left bigint, OUT demand bigint, OUT oldest_wait float8, OUT stalled_for float8

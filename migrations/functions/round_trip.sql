@@ -1,4 +1,4 @@
--- What a process needs to run the given messages (see store/claims.py), and their tasks. The claims come as an array for
+-- What a process needs to run the given messages (see store/run/claims.py), and their tasks. The claims come as an array for
 -- each field, since building an array for each claim would look up every field's type again.
 CREATE OR REPLACE FUNCTION fanout.describe_claims(p_process bigint, p_ids uuid[], OUT claims json, OUT tasks json)
 LANGUAGE plpgsql AS $$

@@ -1,4 +1,4 @@
--- The facts from which store/waiting.py tells why an unfinished task waits.
+-- The facts from which store/operation/waiting.py tells why an unfinished task waits.
 CREATE OR REPLACE FUNCTION fanout.waiting_facts(p_task bigint) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

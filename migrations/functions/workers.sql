@@ -88,7 +88,7 @@ BEGIN
 END $$;
 
 -- Start a process's new epoch, and release any claim whose reply it never got.
--- Returns false if its worker is not registered, or is of another revision: see store/draining.py.
+-- Returns false if its worker is not registered, or is of another revision: see store/migration/draining.py.
 CREATE OR REPLACE FUNCTION fanout.attach_process(p_worker bigint, p_process bigint, p_epoch bigint, p_held bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -12,7 +12,7 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from fanout_core import NotFound, PermanentError
-from fanout_core.api import calls
+from fanout_core.api.results import calls
 from fanout_core.cli import cli, display, options
 from fanout_core.model import messages, money
 from fanout_core.model.calls import Answer

@@ -14,7 +14,7 @@ from pathlib import Path
 from fanout_core import Fanout, Item, PauseTask, PermanentError, RetryLater
 from fanout_core.model.errors import Interrupted, Parked, TimedOut
 from fanout_core.runtime.claim import current_claim
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
 from tests.chaos import economy
 from tests.chaos.scripts import (
     ASKING,

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg2
 
 from fanout_core.model.errors import DatabaseUnavailable
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
 from fanout_core.upkeep import sweep
 from tests.chaos import faults, workload
 from tests.chaos.billing import BillingVendor

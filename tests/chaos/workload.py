@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from fanout_core import Item
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, NotFound
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
 from tests.chaos import economy
 from tests.chaos.scripts import ASKING, DEPTH, GROUPS, PRICE, is_plain, scripts
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fanout_core import Item
 from fanout_core.runtime.policy import Policy
-from fanout_core.store import arrays
+from fanout_core.store.connection import arrays
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 

@@ -6,7 +6,7 @@ import pytest
 
 from fanout_core import Conflict, Fanout, Item, NotFound
 from fanout_core.api import operating
-from fanout_core.store import database
+from fanout_core.store.connection import database
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import sweep
 from fanout_core.upkeep.report import Report

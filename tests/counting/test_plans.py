@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fanout_core.store import items, sweeping, workers
+from fanout_core.store.operation import sweeping, workers
+from fanout_core.store.task import items
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 

@@ -11,7 +11,7 @@ import sqlalchemy
 from sqlalchemy.orm import Session
 
 from fanout_core import Conflict, Fanout, InvalidInput, Item, NotFound, UnknownJob
-from fanout_core.store import batches
+from fanout_core.store.task import spooling
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
@@ -207,7 +207,7 @@ def test_values_at_the_limits_are_taken(app, echo):
 
 
 def test_an_endless_generator_meets_the_limit_on_items(echo, monkeypatch):
-    monkeypatch.setattr(batches, "MAX_ITEMS", 7000)
+    monkeypatch.setattr(spooling, "MAX_ITEMS", 7000)
     with pytest.raises(InvalidInput, match="at most 7,000 items"):
         echo.submit(iter(int, 1))
 
@@ -266,9 +266,9 @@ def test_tasks_are_found_by_id_job_and_state(app, echo):
 
 def test_memory_does_not_grow_with_the_number_of_items(echo, monkeypatch):
     # Tracing is slow, so the buffers are shrunk until a small task overflows them.
-    monkeypatch.setattr(batches, "_BATCH_ITEMS", 200)
-    monkeypatch.setattr(batches, "_KEYS_IN_MEMORY", 500)
-    monkeypatch.setattr(batches, "_SPOOL_IN_MEMORY", 10_000)
+    monkeypatch.setattr(spooling, "_BATCH_ITEMS", 200)
+    monkeypatch.setattr(spooling, "_KEYS_IN_MEMORY", 500)
+    monkeypatch.setattr(spooling, "_SPOOL_IN_MEMORY", 10_000)
 
     def peak_for(count):
         tracemalloc.start()

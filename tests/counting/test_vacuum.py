@@ -6,7 +6,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from fanout_core import Fanout
-from fanout_core.store import workers
+from fanout_core.store.operation import workers
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query, throwaway_server
 from tests.support.waiting import wait_until

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from fanout_core.store import workers
+from fanout_core.store.operation import workers
 from tests.deploy.chart import EVERYTHING, render
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

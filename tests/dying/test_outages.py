@@ -10,7 +10,7 @@ import pytest
 
 from fanout_core import Fanout
 from fanout_core.runtime.broker.lease import Lease
-from fanout_core.store import listener
+from fanout_core.store.connection import listener
 from tests.dying.checks import (
     ENDLESS_LEASE,
     PATIENCE,

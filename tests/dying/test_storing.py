@@ -4,7 +4,8 @@ import asyncio
 import threading
 
 from fanout_core.runtime.broker import active_claims, dispatcher
-from fanout_core.store import claims, watchdog
+from fanout_core.store.connection import watchdog
+from fanout_core.store.run import claims
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

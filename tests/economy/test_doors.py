@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
-from fanout_core.api import scheduling
+from fanout_core.api.submission import scheduling
 from fanout_core.cli import cli, options
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.telemetry.cluster import ClusterCollector

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fanout_core import Conflict
-from fanout_core.api.running import Runner
+from fanout_core.api.script.running import Runner
 from fanout_core.supervisor.inline import inline_worker
 from tests.economy.app import QUICK
 from tests.economy.conftest import both, calls_out, prompts, results, run

@@ -3,8 +3,8 @@
 import pytest
 
 from fanout_core import Conflict, InvalidInput, Item, PermanentError
-from fanout_core.store import editing
-from fanout_core.store.batches import spooled
+from fanout_core.store.task import editing
+from fanout_core.store.task.spooling import spooled
 from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

@@ -9,7 +9,7 @@ import psycopg2
 import pytest
 
 from fanout_core import Conflict, InvalidInput, Item, ListingFailed, NotFound, PermanentError
-from fanout_core.store import editing
+from fanout_core.store.task import editing
 from fanout_core.upkeep import sweep
 from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker

@@ -6,7 +6,7 @@ import socket
 
 from fanout_core import Item, PermanentError, RetryLater
 from fanout_core.model.states import Outcome
-from fanout_core.store import workers
+from fanout_core.store.operation import workers
 from fanout_core.upkeep import sweep
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import create_engine, make_url
 
 from fanout_core import Conflict, Item
-from fanout_core.api import scheduling
+from fanout_core.api.submission import scheduling
 from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

@@ -7,7 +7,7 @@ import pytest
 
 from fanout_core import Conflict, PermanentError
 from fanout_core.files import stream_results
-from fanout_core.store import task_workers
+from fanout_core.store.operation import task_workers
 from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker
 from tests.watching.support import serving

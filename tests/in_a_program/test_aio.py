@@ -9,7 +9,7 @@ from sqlalchemy import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from fanout_core import AsyncFanout, AsyncJob, AsyncTask, Fanout, InvalidInput, Item, ItemsIgnored, Job, NotFound, Task
-from fanout_core.store import events, tasks
+from fanout_core.store.task import events, tasks
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 from tests.support.waiting import wait_until

@@ -10,7 +10,8 @@ import structlog
 
 from fanout_core import Conflict, Fanout, InvalidInput, PauseTask, UnknownJob
 from fanout_core.model.states import Outcome
-from fanout_core.store import diagnosis, overview, tasks
+from fanout_core.store.operation import diagnosis, overview
+from fanout_core.store.task import tasks
 from fanout_core.supervisor.inline import inline_worker
 from tests.counting.test_plans import rows_read
 from tests.support.by_hand import HandWorker

@@ -8,7 +8,7 @@ import pytest
 from fanout_core import InvalidInput
 from fanout_core.api import operating
 from fanout_core.runtime.limits import client
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 from fanout_core.upkeep import sweep
 from tests.counting.test_plans import rows_read
 from tests.sharing.watching import wait_for_line

@@ -7,7 +7,7 @@ from fanout_core.model.parsing import Rate
 from fanout_core.runtime.limits.lesson import learn
 from fanout_core.runtime.limits.report import End, Mark
 from fanout_core.runtime.run import outcome as outcomes
-from fanout_core.store import permits
+from fanout_core.store.run import permits
 from tests.limits.provider import HttpError, Provider
 from tests.sharing.watching import limit, outcome
 from tests.support.by_hand import HandWorker

@@ -4,7 +4,7 @@ import pytest
 
 from fanout_core import RetryLater
 from fanout_core.api import operating
-from fanout_core.store import permits
+from fanout_core.store.run import permits
 from tests.sharing.watching import limit, wait_for_line
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

@@ -7,7 +7,7 @@ import pytest
 
 from fanout_core.api import operating
 from fanout_core.runtime.limits.permit import Permit
-from fanout_core.store import permits
+from fanout_core.store.run import permits
 from fanout_core.testing import call_handler
 from tests.sharing.watching import heaviest_window, limit, outcome, wait_for_line
 from tests.support.by_hand import HandWorker

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from fanout_core.api import operating
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 from fanout_core.telemetry.cluster import ClusterCollector
 from fanout_core.upkeep import diagnose
 from tests.sharing.watching import limit

@@ -16,7 +16,7 @@ import pytest
 from sqlalchemy import NullPool, make_url
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 
-from fanout_core.api import notebook
+from fanout_core.api.script import notebook
 from fanout_core.supervisor.inline import inline_worker
 from tests.manual import stand_ins
 from tests.manual.pages import PAGES, name_of, samples

@@ -9,7 +9,8 @@ from decimal import Decimal
 import pytest
 
 from fanout_core.api import operating
-from fanout_core.store import overview, spending
+from fanout_core.store.operation import overview
+from fanout_core.store.run import spending
 from fanout_core.upkeep import sweep
 from tests.counting.test_plans import rows_read
 from tests.support.by_hand import HandWorker

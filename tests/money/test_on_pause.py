@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from fanout_core import PauseTask
-from fanout_core.store import task_workers
+from fanout_core.store.operation import task_workers
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.waiting import wait_until
 

@@ -8,7 +8,7 @@ import psycopg2
 import pytest
 
 from fanout_core.model.states import Outcome
-from fanout_core.store import spending
+from fanout_core.store.run import spending
 from tests.counting.test_plans import rows_read
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

@@ -10,7 +10,7 @@ import pytest
 
 from fanout_core import Item
 from fanout_core.model.errors import Misuse
-from fanout_core.store import steps
+from fanout_core.store.run import steps
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import call_handler
 from tests.support.waiting import wait_until

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from fanout_core import Fanout, InvalidInput, PermanentError
 from fanout_core.model import conversion
-from fanout_core.store import steps
+from fanout_core.store.run import steps
 from fanout_core.testing import ItemRun, call_handler
 from fanout_core.upkeep import sweep
 

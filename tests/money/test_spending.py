@@ -10,7 +10,7 @@ import pytest
 
 from fanout_core import Fanout, InvalidInput, PermanentError
 from fanout_core.model.states import Outcome
-from fanout_core.store import spending
+from fanout_core.store.run import spending
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import call_handler
 from tests.support.by_hand import HandWorker

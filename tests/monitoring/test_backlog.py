@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg2
 import pytest
 
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 from tests.support.postgres import query
 
 

@@ -12,7 +12,7 @@ from fanout_core import Fanout
 from fanout_core.api import operating
 from fanout_core.model.stall import StallCause
 from fanout_core.model.states import Outcome
-from fanout_core.store import overview, workers
+from fanout_core.store.operation import overview, workers
 from fanout_core.telemetry.cluster import ClusterCollector
 from tests.support.by_hand import HandWorker
 from tests.support.metrics import collect

@@ -5,7 +5,7 @@ import pytest
 
 from fanout_core.api import operating
 from fanout_core.model.states import Outcome
-from fanout_core.store import overview, workers
+from fanout_core.store.operation import overview, workers
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
 

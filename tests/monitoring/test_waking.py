@@ -6,8 +6,8 @@ from datetime import UTC, timedelta
 import pytest
 
 from fanout_core import upkeep
-from fanout_core.api import scheduling
-from fanout_core.store import overview, sweeping
+from fanout_core.api.submission import scheduling
+from fanout_core.store.operation import overview, sweeping
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.metrics import collect

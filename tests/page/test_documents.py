@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Fanout, Item
-from fanout_core.api import scheduling
+from fanout_core.api.submission import scheduling
 from fanout_core.supervisor.inline import inline_worker
 from fanout_workers.samples import make_pdf
 from tests.page.site import TOKEN

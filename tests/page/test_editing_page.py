@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fanout_core import Item, PermanentError
-from fanout_core.store import editing
+from fanout_core.store.task import editing
 from fanout_core.supervisor.inline import inline_worker
 
 MARKUP = "<img src=x onerror=alert(1)>"

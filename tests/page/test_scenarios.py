@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from pydantic import BaseModel, Field
 
 from fanout_core import Item, PermanentError, RetryLater
-from fanout_core.api import scheduling
+from fanout_core.api.submission import scheduling
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.uploads import declare_reader, upload
 from tests.support.waiting import wait_until

@@ -16,7 +16,7 @@ import pytest
 import xlsxwriter
 
 from fanout_core import InvalidInput, files
-from fanout_core.store import items
+from fanout_core.store.task import items
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 from tests.watching.support import add_logs, serving, start_server, subscribed

@@ -12,7 +12,7 @@ import pytest
 from psycopg2.extensions import parse_dsn
 
 from fanout_core import DatabaseUnavailable, Fanout, InvalidInput
-from fanout_core.store.urls import libpq_parameters
+from fanout_core.store.connection.urls import libpq_parameters
 from tests.support.addresses import changed_url, reserved_port
 from tests.support.programs import require_program
 from tests.support.proxy import Proxy

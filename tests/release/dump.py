@@ -16,11 +16,13 @@ from pathlib import Path
 import dramatiq
 
 from fanout_core import Fanout
-from fanout_core.api import operating, scheduling, submitting, uploading
-from fanout_core.api.options import Options
+from fanout_core.api import operating
+from fanout_core.api.submission import scheduling, submitting, uploading
+from fanout_core.api.submission.options import Options
 from fanout_core.model.states import Outcome
-from fanout_core.store import managing, schema
-from fanout_core.store.batches import batches
+from fanout_core.store.migration import schema
+from fanout_core.store.run import managing
+from fanout_core.store.task.spooling import batches
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.fleet import ROOT

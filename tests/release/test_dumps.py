@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from fanout_core import Conflict, Fanout
-from fanout_core.api import uploading
+from fanout_core.api.submission import uploading
 from fanout_core.supervisor.inline import inline_worker
 from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid
 from tests.release.schemas import make_tables, schema_dump

@@ -14,8 +14,9 @@ from structlog.testing import capture_logs
 
 from fanout_core import Fanout, SchemaError
 from fanout_core.model.version import VERSION
-from fanout_core.store import claims, schema
-from fanout_core.store.claims import Owner
+from fanout_core.store.migration import schema
+from fanout_core.store.run import claims
+from fanout_core.store.run.claims import Owner
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import diagnose
 from tests.release.dump import declare

@@ -12,7 +12,7 @@ import psycopg2
 import pytest
 
 from fanout_core.model.version import VERSION
-from fanout_core.store import schema
+from fanout_core.store.migration import schema
 from tests.release import app, released
 from tests.release.schemas import schema_dump
 from tests.support.addresses import reserved_port

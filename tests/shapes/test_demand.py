@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from fanout_core.model.states import Outcome
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

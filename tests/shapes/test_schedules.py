@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from fanout_core import Fanout, InvalidInput, upkeep
-from fanout_core.api import scheduling
-from fanout_core.store import schedules
+from fanout_core.api.submission import scheduling
+from fanout_core.store.task import schedules
 from tests.support.postgres import query
 from tests.support.waiting import wait_until
 from tests.watching.support import serving

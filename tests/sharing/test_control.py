@@ -10,7 +10,7 @@ import pytest
 
 from fanout_core import Conflict, PauseTask, PermanentError
 from fanout_core.api import operating
-from fanout_core.store import managing
+from fanout_core.store.run import managing
 from tests.sharing.watching import outcome, queue
 from tests.support.waiting import wait_until
 

@@ -10,7 +10,7 @@ from fanout_core import RetryLater
 from fanout_core.api import operating
 from fanout_core.runtime.limits.permit import STALE_GRANT
 from fanout_core.runtime.run import limit_block
-from fanout_core.store import permits
+from fanout_core.store.run import permits
 from tests.sharing.watching import heaviest_window, limit, outcome, wait_for_line
 from tests.support.postgres import query
 from tests.support.waiting import wait_until

@@ -1,6 +1,6 @@
 """Reading how a limit or a queue stands."""
 
-from fanout_core.store import overview
+from fanout_core.store.operation import overview
 from tests.support.waiting import wait_until
 
 

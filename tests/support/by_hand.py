@@ -8,8 +8,9 @@ from fanout_core.model.states import Outcome
 from fanout_core.runtime.broker.lease import new_id
 from fanout_core.runtime.limits.lesson import learn
 from fanout_core.runtime.limits.report import End, Mark
-from fanout_core.store import claims, permits, steps, workers
-from fanout_core.store.claims import ClaimRequest, Owner, Settlement
+from fanout_core.store.operation import workers
+from fanout_core.store.run import claims, permits, steps
+from fanout_core.store.run.claims import ClaimRequest, Owner, Settlement
 
 
 class HandWorker:

@@ -9,7 +9,8 @@ import psycopg2
 import pytest
 
 from fanout_core.model.states import Outcome
-from fanout_core.store import sweeping, tasks, workers
+from fanout_core.store.operation import sweeping, workers
+from fanout_core.store.task import tasks
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import Report
 from tests.sweeping.scene import HOUR

@@ -8,7 +8,8 @@ import pytest
 
 from fanout_core.api import operating
 from fanout_core.model.states import Outcome
-from fanout_core.store import steps, workers
+from fanout_core.store.operation import workers
+from fanout_core.store.run import steps
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import Report
 from tests.support.waiting import wait_until

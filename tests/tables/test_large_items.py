@@ -3,7 +3,8 @@
 import pytest
 
 from fanout_core import InvalidInput, Item
-from fanout_core.store import claims, items
+from fanout_core.store.run import claims
+from fanout_core.store.task import items
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 from tests.watching.support import serving

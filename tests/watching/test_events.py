@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from fanout_core import Event, InvalidInput, NotFound, Task
-from fanout_core.api.following import Follower
-from fanout_core.store import events
+from fanout_core.api.watching.following import Follower
+from fanout_core.store.task import events
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query

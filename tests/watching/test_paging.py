@@ -3,7 +3,7 @@
 import pytest
 
 from fanout_core import Item, ItemState
-from fanout_core.store import browsing
+from fanout_core.store.task import browsing
 from tests.support.by_hand import HandWorker
 from tests.support.postgres import query
 from tests.watching.support import pages

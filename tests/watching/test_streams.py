@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from fanout_core import Fanout, Item, Task
-from fanout_core.store import events as event_store
+from fanout_core.store.task import events as event_store
 from fanout_core.supervisor.inline import inline_worker
 from tests.support.addresses import reserved_port
 from tests.support.postgres import query

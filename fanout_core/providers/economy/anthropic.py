@@ -10,7 +10,7 @@ from fanout_core.model.calls import parse
 from fanout_core.model.encoding import dumps
 from fanout_core.model.response import HttpError
 from fanout_core.providers.economy.protocol import Batch, Event, Line, Protocol, Unsure, request_of
-from fanout_core.store.orders import Order
+from fanout_core.store.run.orders import Order
 
 _BATCHES = "/v1/messages/batches"
 _HEAD, _TAIL = b'{"requests":[', b"]}"

@@ -18,9 +18,9 @@ from fanout_core.providers.economy.protocol import Missing, Protocol, Unsure, cu
 from fanout_core.providers.economy.results import Results
 from fanout_core.providers.provider import Provider
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import orders
-from fanout_core.store.database import patiently
-from fanout_core.store.orders import Order, Pile
+from fanout_core.store.connection.database import patiently
+from fanout_core.store.run import orders
+from fanout_core.store.run.orders import Order, Pile
 
 # These are multiples of the job's backoff.
 _LONGEST_GAP = 60

@@ -19,9 +19,9 @@ from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request
 from fanout_core.providers.waits import Awaiting, pause
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import calls, orders
-from fanout_core.store.claims import ON_FINISH
-from fanout_core.store.steps import MARK
+from fanout_core.store.run import calls, orders
+from fanout_core.store.run.claims import ON_FINISH
+from fanout_core.store.run.steps import MARK
 
 _REFUSED = f"{MARK}refused"
 # The name of a step, with a round's number, how many rounds in a row were in vain, and one of the calls that it left.

@@ -5,7 +5,7 @@ from itertools import chain, takewhile
 from typing import Any
 
 from fanout_core.providers.economy.protocol import Batch, Event, Line, Protocol
-from fanout_core.store.orders import Order
+from fanout_core.store.run.orders import Order
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NEVER_RUN = ("batch_expired", "batch_cancelled")

@@ -14,7 +14,7 @@ from fanout_core.model.encoding import dumps
 from fanout_core.model.response import HttpError
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import answer_to
-from fanout_core.store.orders import Order
+from fanout_core.store.run.orders import Order
 
 Event = tuple[str | None, Any]  # Of a stream: its name, if it has one, and its data.
 

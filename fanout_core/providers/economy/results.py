@@ -14,7 +14,7 @@ from fanout_core.providers.economy.protocol import Line, Protocol, custom_id, re
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.sending import TRIES, error_in
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import orders
+from fanout_core.store.run import orders
 from fanout_core.telemetry import tally
 
 _NO_LINE = {"error": {"message": "the provider's batch ended with no result for this request"}}

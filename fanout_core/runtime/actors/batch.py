@@ -8,7 +8,6 @@ from fanout_core.model.states import Outcome
 from fanout_core.runtime.actors.item_data import item_of, item_of_async
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run import outcome
-from fanout_core.runtime.run.context import Context
 from fanout_core.runtime.run.run import Run
 from fanout_core.telemetry import logs
 
@@ -16,13 +15,13 @@ from fanout_core.telemetry import logs
 def process(run: Run) -> None:
     claims = _members(run)
     items = [item_of(run, claim) for claim in claims]
-    _conclude_each(run, claims, run.call(run.job.handler, items, Context(run)))
+    _conclude_each(run, claims, run.call(run.job.handler, items, run.job.context(run)))
 
 
 async def process_async(run: Run) -> None:
     claims = _members(run)
     items = [await item_of_async(run, claim) for claim in claims]
-    _conclude_each(run, claims, await run.job.handler(items, Context(run)))
+    _conclude_each(run, claims, await run.job.handler(items, run.job.context(run)))
 
 
 def one_each(returned: object, count: int) -> list[object]:

@@ -6,8 +6,8 @@ from fanout_core.model.errors import Interrupted
 from fanout_core.model.values import Item
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import items
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
+from fanout_core.store.task import items
 
 
 def item_of(run: Run, claim: Claim) -> Item:

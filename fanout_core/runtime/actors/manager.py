@@ -10,9 +10,10 @@ from fanout_core.model.frames import keyed
 from fanout_core.model.states import Outcome
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store import editing, managing
-from fanout_core.store.batches import batches, spooled
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
+from fanout_core.store.run import managing
+from fanout_core.store.task import editing
+from fanout_core.store.task.spooling import batches, spooled
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from fanout_core.model.encoding import describe
 from fanout_core.model.errors import DatabaseUnavailable, Interrupted, TimedOut
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run.run import Run
-from fanout_core.store import outbox
-from fanout_core.store.database import patiently
+from fanout_core.store.connection.database import patiently
+from fanout_core.store.run import outbox
 
 _TURN = 1.0  # Seconds after which a run ends, to give other tasks their turn. Its message comes back.
 _LOST_CONNECTIONS = 10  # These are the database's fault, unless one outcome meets so many.

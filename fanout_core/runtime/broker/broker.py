@@ -28,10 +28,11 @@ from fanout_core.runtime.broker.task_worker import TaskWorker
 from fanout_core.runtime.claim import current_claim
 from fanout_core.runtime.policy import COROUTINE_OPTION, OPTION, Policy, policy_of
 from fanout_core.runtime.shared_state import Host, SharedState
-from fanout_core.store import messages, schema
-from fanout_core.store.caller_transaction import CallerConnection, CallerTransaction
-from fanout_core.store.database import Database, patiently
-from fanout_core.store.workers import WorkerInfo
+from fanout_core.store.connection.caller_transaction import CallerConnection, CallerTransaction
+from fanout_core.store.connection.database import Database, patiently
+from fanout_core.store.migration import schema
+from fanout_core.store.operation.workers import WorkerInfo
+from fanout_core.store.run import messages
 from fanout_core.telemetry import logs
 from fanout_core.telemetry.tally import Tally
 

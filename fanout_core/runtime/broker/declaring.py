@@ -12,7 +12,7 @@ from fanout_core.model.catalog import Catalog
 from fanout_core.model.parsing import Rate
 from fanout_core.model.settings import Settings
 from fanout_core.runtime.policy import Policy
-from fanout_core.store.workers import Declaration, WorkerInfo
+from fanout_core.store.operation.workers import Declaration, WorkerInfo
 
 log = structlog.get_logger(__name__)
 

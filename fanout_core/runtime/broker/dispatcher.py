@@ -22,10 +22,12 @@ from fanout_core.runtime.limits.client import Waiters
 from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.shared_state import Host
-from fanout_core.store import claims, progress, workers
-from fanout_core.store.claims import Actors, ClaimRequest, LogLine, Owner, QueueReport, Settlement
-from fanout_core.store.database import Database, reconnect_delay
-from fanout_core.store.workers import WorkerInfo
+from fanout_core.store.connection import liveness
+from fanout_core.store.connection.database import Database, reconnect_delay
+from fanout_core.store.operation import workers
+from fanout_core.store.operation.workers import WorkerInfo
+from fanout_core.store.run import claims
+from fanout_core.store.run.claims import Actors, ClaimRequest, LogLine, Owner, QueueReport, Settlement
 from fanout_core.telemetry import tally
 
 _POLL = 1.0  # Seconds between looks at every queue, in case a notification was missed.
@@ -115,7 +117,7 @@ class Dispatcher:
         while self.active_claims.held or self._spenders or not self._closing:
             try:
                 self._wait()
-                with progress.attempt():
+                with liveness.attempt():
                     self._round()
             except Exception as error:
                 # Outcomes are kept for the next round. A claim may have committed unseen; attaching releases it.

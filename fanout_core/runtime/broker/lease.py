@@ -10,9 +10,11 @@ import structlog
 
 from fanout_core.model.errors import DatabaseUnavailable, FanoutError, InvalidInput, SchemaError, SchemaTooNew
 from fanout_core.model.stall import Stall
-from fanout_core.store import schema, tasks, workers
-from fanout_core.store.database import Database, reconnect_delay
-from fanout_core.store.overview import Impatient
+from fanout_core.store.connection.database import Database, reconnect_delay
+from fanout_core.store.migration import schema
+from fanout_core.store.operation import workers
+from fanout_core.store.operation.overview import Impatient
+from fanout_core.store.task import tasks
 
 _RENEWALS_PER_LEASE = 5
 _GAP = 0.6  # Of a lease. After this long with no renewal, other workers may have missed theirs too.

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from fanout_core.runtime.claim import Claim
-from fanout_core.store import spending
-from fanout_core.store.database import Database
+from fanout_core.store.connection.database import Database
+from fanout_core.store.run import spending
 
 
 def write(db: Database, claims: Iterable[Claim]) -> None:

@@ -8,7 +8,7 @@ from dramatiq import Broker
 from fanout_core.model.states import Outcome
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.policy import policy_of
-from fanout_core.store.workers import WorkerInfo
+from fanout_core.store.operation.workers import WorkerInfo
 from fanout_core.telemetry.tally import HANDLER, LIMIT_WAIT, OUTCOMES, QUEUE_WAIT, RETRIES, SETTLE, Labels, Tally
 
 

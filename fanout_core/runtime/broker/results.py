@@ -9,8 +9,8 @@ from dramatiq.results.result import wrap_exception
 from fanout_core.model.masking import mask
 from fanout_core.runtime.broker import storable
 from fanout_core.runtime.claim import current_claim
-from fanout_core.store import messages
-from fanout_core.store.database import Database, patiently
+from fanout_core.store.connection.database import Database, patiently
+from fanout_core.store.run import messages
 
 
 class RowResults(ResultBackend):

@@ -22,9 +22,11 @@ from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.limits.client import LimitClient
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.shared_state import Host
-from fanout_core.store import listener, outbox, uploads
-from fanout_core.store.claims import LogLine
-from fanout_core.store.database import Database, patiently
+from fanout_core.store.connection import listener
+from fanout_core.store.connection.database import Database, patiently
+from fanout_core.store.run import outbox
+from fanout_core.store.run.claims import LogLine
+from fanout_core.store.task import uploads
 from fanout_core.telemetry import traces
 
 if TYPE_CHECKING:

@@ -12,9 +12,10 @@ import structlog
 from fanout_core.runtime.broker import ledger
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.mailbox import Mailbox
-from fanout_core.store import progress, steps
-from fanout_core.store.database import Database, reconnect_delay
-from fanout_core.store.steps import Found
+from fanout_core.store.connection import liveness
+from fanout_core.store.connection.database import Database, reconnect_delay
+from fanout_core.store.run import steps
+from fanout_core.store.run.steps import Found
 
 T = TypeVar("T")
 
@@ -121,7 +122,7 @@ class StepClient:
         failures = 0
         while self._collect():
             try:
-                with progress.attempt():
+                with liveness.attempt():
                     coming = self._write() + self._read()
                     self._follow_up()
                 failures = 0

@@ -23,9 +23,9 @@ from fanout_core.runtime.limits.permit import STALE_GRANT, Permit, cost_too_high
 from fanout_core.runtime.limits.report import End, Mark
 from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.runtime.shared_state import Host
-from fanout_core.store import permits as store
-from fanout_core.store import progress
-from fanout_core.store.database import Database, reconnect_delay
+from fanout_core.store.connection import liveness
+from fanout_core.store.connection.database import Database, reconnect_delay
+from fanout_core.store.run import permits as store
 
 _POLL = 0.5  # Seconds between asks while waiting, in case a notification was missed. Many lines stretch it.
 _POLLS_A_SECOND = 100
@@ -138,7 +138,7 @@ class LimitClient:
             self._wait()
             if self._has_to_send() and time.monotonic() >= self._retry_at:
                 try:
-                    with progress.attempt():
+                    with liveness.attempt():
                         self._sync()
                     self._failures = 0
                 except Exception as error:

@@ -7,7 +7,7 @@ from fanout_core.runtime.limits import outage, pace
 from fanout_core.runtime.limits.outage import Outage, Row
 from fanout_core.runtime.limits.pace import Pace, Refusals
 from fanout_core.runtime.limits.report import End, Mark, Report
-from fanout_core.store.permits import Unread
+from fanout_core.store.run.permits import Unread
 
 
 class Lesson(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import islice
 from fanout_core.model.catalog import LimitConfiguration
 from fanout_core.runtime.limits import room
 from fanout_core.runtime.limits.permit import Permit
-from fanout_core.store.permits import Reply, Request
+from fanout_core.store.run.permits import Reply, Request
 
 _LONGEST_HEAD = 500  # The most calls that one statement asks for.
 

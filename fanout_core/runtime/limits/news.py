@@ -9,7 +9,7 @@ from fanout_core.runtime.limits import pace
 from fanout_core.runtime.limits.lesson import Lesson, learn
 from fanout_core.runtime.limits.permit import Permit
 from fanout_core.runtime.limits.report import End, Mark
-from fanout_core.store.permits import Heard, News
+from fanout_core.store.run.permits import Heard, News
 
 _CALM = Lesson()
 

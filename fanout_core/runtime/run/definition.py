@@ -1,14 +1,28 @@
-"""A job's code and rules, as its runs use them."""
+"""A job's code and rules, as its runs use them. The Task and the Context come from `api`, and only pass through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fanout_core.model.catalog import Catalog
 from fanout_core.runtime.policy import Policy
 
-if TYPE_CHECKING:
-    from fanout_core.runtime.run.parking import Tasks
+
+class Tasks(Protocol):
+    """A job's way to tasks: through the database in a worker, and with none in `fanout_core.testing`."""
+
+    def get(self, number: int) -> Any: ...
+
+    def submit(
+        self, run: Any, step: str, job: object, items: Iterable[Any] | None, params: object, earlier: int | None
+    ) -> int:
+        """Make the subtask, and store its id as that step."""
+
+    def predates_retry(self, run: Any, subtask: int) -> bool:
+        """Whether its item has been retried or redone since it last opened, and so may want other parts by now."""
+
+    def ended(self, run: Any, subtask: int) -> Any:
+        """The subtask, once it has closed and its `on_finish` has ended, and None until then."""
 
 
 @dataclass
@@ -22,7 +36,8 @@ class Definition:
     policy: Policy
     manager_policy: Policy
     permanent: tuple[type[BaseException], ...]
-    tasks: "Tasks"
+    tasks: Tasks
+    context: Callable[[Any], Any]  # Makes a run's Context.
     lister: Callable[[Any], Any] | None = None
     finisher: Callable[[Any, Any], Any] | None = None
     on_pause: Callable[[Any, Any], Any] | None = None

@@ -23,7 +23,7 @@ from fanout_core.model.states import Outcome
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run.tracebacks import with_traceback
-from fanout_core.store.claims import MANAGER, ON_FINISH, ON_ITEM, ON_PAUSE
+from fanout_core.store.run.claims import MANAGER, ON_FINISH, ON_ITEM, ON_PAUSE
 
 MAX_DEFERRALS = 100
 _SUBJECTS: dict[int | None, str] = {

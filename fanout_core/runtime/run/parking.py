@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from fanout_core.model.encoding import loads
 from fanout_core.model.errors import InvalidInput, Misuse, Parked
@@ -13,29 +13,9 @@ from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import ScopedThreads
 from fanout_core.runtime.run.steps import Step, stored_name, used_twice
 
-if TYPE_CHECKING:
-    from fanout_core.api.task import Task
-
 MAX_DEPTH = 10
 
 _threads = ScopedThreads("fanout-map", 16)  # More would only wait for a connection.
-
-
-class Tasks(Protocol):
-    """A job's way to tasks: through the database in a worker, and with none in `fanout_core.testing`."""
-
-    def get(self, number: int) -> "Task": ...
-
-    def submit(
-        self, run: Run, step: str, job: object, items: Iterable[Any] | None, params: object, earlier: int | None
-    ) -> int:
-        """Make the subtask, and store its id as that step."""
-
-    def predates_retry(self, run: Run, subtask: int) -> bool:
-        """Whether its item has been retried or redone since it last opened, and so may want other parts by now."""
-
-    def ended(self, run: Run, subtask: int) -> "Task | None":
-        """The subtask, once it has closed and its `on_finish` has ended."""
 
 
 class _SleepsStep(Step):
@@ -90,14 +70,14 @@ class Map:
         # As for a step, a run that has raised waits for it, so that subtasks which begin together all exist.
         self._call = run.scope.begin("step")
 
-    def take(self) -> "Task":
+    def take(self) -> Any:
         return self._ended_or_park(*self._open())
 
-    async def take_async(self) -> "Task":
+    async def take_async(self) -> Any:
         opened = _threads.submit(contextvars.copy_context().run, self._open)
         return self._ended_or_park(*await asyncio.shield(asyncio.wrap_future(opened)))
 
-    def _open(self) -> "tuple[int, Task | None]":
+    def _open(self) -> tuple[int, Any]:
         run = self._run
         run.scope.timeout.pause(1)
         try:
@@ -114,7 +94,7 @@ class Map:
             run.scope.timeout.pause(-1)
             run.scope.end(self._call)
 
-    def _ended_or_park(self, subtask: int, ended: "Task | None") -> "Task":
+    def _ended_or_park(self, subtask: int, ended: Any) -> Any:
         return ended or _park(self._run, str(subtask), MAX_SECONDS)
 
 

@@ -16,13 +16,15 @@ from fanout_core.runtime.broker.session import Session
 from fanout_core.runtime.claim import Claim
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run import outcome
+from fanout_core.runtime.run.blocking import block_on, finish
 from fanout_core.runtime.run.definition import Definition
 from fanout_core.runtime.run.scope import Call, Scope, current_scope
-from fanout_core.store import steps
-from fanout_core.store.claims import ClaimedTask
+from fanout_core.store.run import steps
+from fanout_core.store.run.claims import ClaimedTask
 from fanout_core.telemetry.traces import NO_SPAN, Span
 
 T = TypeVar("T")
+_Ending = tuple[Any, BaseException | None]  # A result, or an error.
 
 _parse = json.JSONDecoder().raw_decode  # Stored params have no space around them, which `loads` would search for.
 
@@ -63,29 +65,34 @@ class Run:
 
     def execute(self, body: Callable[["Run"], str | None]) -> None:
         """Run an actor's body, which returns its result as JSON. The outcome is left on the claim, to be settled."""
+        finish(self._execute(self._call_body, body, block_on))
+
+    async def execute_async(self, body: Callable[["Run"], Awaitable[str | None]]) -> None:
+        """The same on the event loop."""
+        self.scope.timeout.detach()
+        await self._execute(self._await_body, body, asyncio.wrap_future)
+
+    async def _execute(
+        self, run_body: Callable[[T], Awaitable[_Ending]], body: T, wait: Callable[[Future[None]], Awaitable[None]]
+    ) -> None:
         with self._begin():
             try:
-                result = body(self)
-            except BaseException as error:
-                self._conclude(None, error)
-            else:
-                self._conclude(result, None)
+                self._conclude(*await run_body(body))
             finally:
                 # The outcome is now fixed. Nothing that the handler left under way can change it.
                 if self.steps_ended:
-                    self.steps_ended.result()
+                    await wait(self.steps_ended)
                 self.scope.abandon()
 
-    async def execute_async(self, body: Callable[["Run"], Awaitable[str | None]]) -> None:
-        """The same on the event loop. The body has a task of its own, so that cancelling it cannot cancel its end."""
-        self.scope.timeout.detach()
-        with self._begin():
-            try:
-                self._conclude(*await asyncio.create_task(self._guarded(body(self))))
-            finally:
-                if self.steps_ended:
-                    await asyncio.wrap_future(self.steps_ended)
-                self.scope.abandon()
+    async def _call_body(self, body: Callable[["Run"], str | None]) -> _Ending:
+        try:
+            return body(self), None
+        except BaseException as error:
+            return None, error
+
+    def _await_body(self, body: Callable[["Run"], Awaitable[str | None]]) -> Awaitable[_Ending]:
+        """It has a task of its own, so that cancelling it cannot cancel the run's end."""
+        return asyncio.create_task(self._guarded(body(self)))
 
     def call(self, fn: Callable[..., Any], *arguments: object) -> Any:
         """Call the user's function, or await an async one, under the timeout."""
@@ -94,7 +101,7 @@ class Run:
 
     def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Run an awaitable on the process's event loop, under the timeout."""
-        ended: Future[tuple[Any, BaseException | None]] = Future()
+        ended: Future[_Ending] = Future()
 
         async def report() -> None:
             ended.set_result(await self._guarded(awaitable))
@@ -124,7 +131,7 @@ class Run:
         self.begin()
         return span
 
-    async def _guarded(self, awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    async def _guarded(self, awaitable: Awaitable[Any]) -> _Ending:
         try:
             return await self.scope.timeout.wait_for(awaitable), None
         except BaseException as error:  # SystemExit too, which would stop the loop for every other item.

@@ -18,7 +18,7 @@ from fanout_core.model.parsing import check_seconds
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call, ScopedThreads
 from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store.steps import KEY_MARK, Found
+from fanout_core.store.run.steps import KEY_MARK, Found
 from fanout_core.telemetry.traces import NO_SPAN
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Running a task in the calling program, and showing it to a person there."""

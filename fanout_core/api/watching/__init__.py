@@ -1,0 +1,1 @@
+"""Waiting for a task and following its events."""

@@ -1,0 +1,1 @@
+"""Reaching Postgres: addresses, connections, deadlines and notifications."""

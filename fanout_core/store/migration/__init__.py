@@ -1,0 +1,1 @@
+"""The schema: checking its revision, draining the workers of an older one, and migrating."""

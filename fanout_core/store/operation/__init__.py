@@ -1,0 +1,1 @@
+"""Workers, caps and limits as a whole, and their upkeep."""

@@ -1,0 +1,124 @@
+"""Providers' calls: their reservations under a budget, discarding their answers, and reading their record."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from fanout_core.model import money
+from fanout_core.model.calls import Answer, Call
+from fanout_core.store.connection import arrays
+from fanout_core.store.connection.database import Database, Executor
+from fanout_core.store.run.steps import MARK
+
+PAGE_BYTES = 4 * 1024 * 1024
+
+
+class Reservation(NamedTuple):
+    """See fanout.reserve."""
+
+    message_id: str
+    token: int
+    root: int
+    number: int
+    amounts: money.Amounts | None
+    needs: float = 1
+
+
+class Cursor(NamedTuple):
+    """The place of a call in its task's record. Items come in order, after the task's listing and hooks."""
+
+    position: int = -(2**31)
+    at: str = ""
+    name: str = ""
+
+    def just_before(self) -> "Cursor":
+        """The place that this call comes next after, even once it has been discarded and so renamed."""
+        return self._replace(name=self.name.partition(MARK)[0][:-1])
+
+
+def reserve(db: Database, requests: Sequence[tuple[Any, ...]]) -> list[bool | None]:
+    ids, tokens, roots, numbers, amounts, needs = zip(*requests, strict=True)
+    [(answers,)] = db.write(
+        "SELECT fanout.reserve(%(roots)s, %(ids)s, %(tokens)s, %(numbers)s, %(amounts)s, %(needs)s)",
+        {
+            "roots": arrays.plain(roots),
+            "ids": arrays.plain(ids),
+            "tokens": arrays.plain(tokens),
+            "numbers": arrays.plain(numbers),
+            "amounts": arrays.texts([None if each is None else json.dumps(each, default=float) for each in amounts]),
+            "needs": arrays.plain(needs),
+        },
+    )
+    return list(answers)
+
+
+def discard(db: Database, answers: Sequence[tuple[Any, ...]]) -> None:
+    """Each is a message id, a token, the answer's name and its new name."""
+    ids, tokens, names, new_names = zip(*answers, strict=True)
+    db.write(
+        "SELECT fanout.discard_answers(%(ids)s, %(tokens)s, %(names)s, %(new_names)s)",
+        {
+            "ids": arrays.plain(ids),
+            "tokens": arrays.plain(tokens),
+            "names": arrays.texts(names),
+            "new_names": arrays.texts(new_names),
+        },
+    )
+
+
+def page(
+    db: Executor, task_id: int, after: Cursor, limit: int, position: int | None = None, *, bodies: bool = True
+) -> list[tuple[Cursor, Call, int]]:
+    """The next calls of a task, or of the item at `position`, with their sizes. Bodies end a page after 4 MiB."""
+    rows = db.rows(
+        """WITH next AS MATERIALIZED (
+               SELECT position, call ->> 'at' COLLATE "C" AS at, name, call, request, value FROM fanout.step
+               WHERE task_id = %(task)s AND position BETWEEN greatest(%(position)s, %(only)s) AND %(last)s
+                   AND call IS NOT NULL
+                   AND (position, call ->> 'at' COLLATE "C", name) > (%(position)s, %(at)s, %(name)s)
+               ORDER BY 1, 2, 3 LIMIT %(limit)s)
+           SELECT position, at, name, call, CASE WHEN %(bodies)s THEN request END,
+               CASE WHEN %(bodies)s THEN value::text ELSE 'null' END,
+               (SELECT key FROM fanout.item WHERE task_id = %(task)s AND position = sized.position)
+           FROM (
+               SELECT *, sum((call -> 'bytes')::bigint) OVER (ORDER BY position, at, name) - (call -> 'bytes')::bigint
+                   AS bytes_before
+               FROM next) sized
+           WHERE bytes_before < %(bytes)s OR NOT %(bodies)s ORDER BY 1, 2, 3""",
+        after._asdict()
+        | {"task": task_id, "only": position, "last": 2**31 - 1 if position is None else position}
+        | {"limit": limit, "bytes": PAGE_BYTES, "bodies": bodies},
+    )
+    return [(Cursor(*row[:3]), to_call(str(task_id), row[6], *row[3:6]), row[3]["bytes"]) for row in rows]
+
+
+def to_call(task_id: str, key: str | None, record: dict[str, Any], request: Any, value: str) -> Call:
+    return Call(
+        provider=record["provider"],
+        model=record["model"],
+        request=request,
+        response=None if value == "null" else Answer.load(value).shown(),
+        tokens=record["tokens"],
+        usd=None if record["usd"] is None else Decimal(record["usd"]),
+        seconds=record["seconds"],
+        at=datetime.fromisoformat(record["at"]),
+        request_id=record["request_id"],
+        reused=record.get("reused", False),
+        discarded=record.get("discarded", False),
+        url=record["url"],
+        status=record["status"],
+        task_id=task_id,
+        key=key,
+    )
+
+
+def next_subtask(db: Executor, task_id: int, after: int, position: int | None) -> int:
+    """The id of the next subtask of a task, or of its item at `position`, or 0."""
+    [(subtask,)] = db.rows(
+        """SELECT coalesce(min(id), 0) FROM fanout.task WHERE parent_id = %(task)s AND id > %(after)s
+               AND (%(position)s IS NULL OR ancestor_positions[cardinality(ancestors)] = %(position)s)""",
+        {"task": task_id, "after": after, "position": position},
+    )
+    return int(subtask)

@@ -1,0 +1,1 @@
+"""What callers write to a task and read from it."""
