@@ -14,6 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import dramatiq
+import httpx2
 
 from fanout_core import Fanout
 from fanout_core.api import operating
@@ -24,9 +25,11 @@ from fanout_core.store.migration import schema
 from fanout_core.store.run import managing
 from fanout_core.store.task.spooling import batches
 from fanout_core.supervisor.inline import inline_worker
+from tests.support.batch_vendor import BatchVendor
 from tests.support.by_hand import HandWorker
 from tests.support.fleet import ROOT
 from tests.support.postgres import query, throwaway_server
+from tests.support.vendor import KEY, MODEL, PRICES
 from tests.support.waiting import wait_until
 
 DUMPS = Path(__file__).with_name("dumps")
@@ -86,6 +89,28 @@ def declare_filed(app, on_item):
 
     filed.on_item(on_item)
     app.schedule("nightly", filed, cron="0 2 * * *", timezone="Asia/Shanghai", items=[])
+
+
+def declare_asking(app, answer, url=None):
+    """The same for the calls that revision 0003 added. Without a `url`, a call that is paid for returns `answer`."""
+    app.queue("paid", concurrency=1)
+    llm = app.provider("llm", prices=PRICES, url=url, api_key=KEY)
+    body = {"choices": [{"message": {"content": answer}}], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}
+    stand_in = {} if url else {"transport": httpx2.MockTransport(lambda _: httpx2.Response(200, json=body))}
+    client = llm.client(base_url=url or "http://127.0.0.1:9/v1", **stand_in)
+
+    @app.job("asking", queue="paid", retries=0, backoff=0.05)
+    def asking(item, ctx):
+        def ask(question):
+            request = {"model": MODEL, "messages": [{"role": "user", "content": f"Q:{question} {item.data}"}]}
+            return client.post("/chat/completions", json=request).json()["choices"][0]["message"]["content"]
+
+        first = ask("first")
+        if item.data == answer:
+            raise ConnectionError
+        return {"first": first, "second": ask("second")}
+
+    return asking
 
 
 def check_schedules(app, day):
@@ -173,6 +198,23 @@ def fill_filed(app):
     check_schedules(app, 2)
 
 
+def fill_asking(app):
+    task = declare_asking(app, "before").submit(["good", "before"], key="asked")
+    with inline_worker(app):
+        task.wait(60)
+    task.correct("0", {"second": "by hand"})
+
+
+def fill_ordered(app):
+    with closing(BatchVendor()) as shop:
+        shop.held = lambda batch: True
+        task = declare_asking(app, None, f"{shop.url}/v1").submit(range(2), key="ordered", economy=True)
+        with inline_worker(app):
+            wait_until(
+                lambda: (waiting := task.waiting()) and sum(each.calls for each in waiting.batches if each.id) == 2
+            )
+
+
 if __name__ == "__main__":
     with (
         throwaway_server() as server,
@@ -181,7 +223,7 @@ if __name__ == "__main__":
     ):
         os.environ["FANOUT_UPLOADS"] = uploads
         app.migrate()
-        for fill_other in (fill_paid, fill_filed):
+        for fill_other in (fill_asking, fill_ordered, fill_paid, fill_filed):
             with closing(Fanout(url)) as other:
                 fill_other(other)
         fill(app)

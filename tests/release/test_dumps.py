@@ -9,7 +9,7 @@ import pytest
 from fanout_core import Conflict, Fanout
 from fanout_core.api.submission import uploading
 from fanout_core.supervisor.inline import inline_worker
-from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_filed, declare_paid
+from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_asking, declare_filed, declare_paid
 from tests.release.schemas import make_tables, schema_dump
 from tests.support.fleet import ROOT
 from tests.support.postgres import query
@@ -161,3 +161,25 @@ def test_a_dump_keeps_its_uploads_schedules_and_the_outcomes_that_on_item_has_no
         assert [(each.name, each.last_task) for each in app.schedules()] == [("nightly", tick.id)]
         check_schedules(app, 3)
         assert len(list(app.tasks(key="nightly@2020-01-03T18:00:00Z"))) == 1
+
+
+@pytest.mark.parametrize("revision", REVISIONS[2:])
+def test_a_dump_keeps_its_calls_corrections_and_open_batches(empty_url, revision):
+    query(empty_url, dump_of(revision))
+    with closing(Fanout(empty_url)) as app:
+        declare_asking(app, "after")
+        app.migrate()
+        [asked], [ordered] = (app.tasks(key=key) for key in ("asked", "ordered"))
+        assert [(call.key, call.request["messages"][0]["content"], call.tokens) for call in asked.calls()] == [
+            ("0", "Q:first good", 10),
+            ("0", "Q:second good", 10),
+            ("1", "Q:first before", 10),
+        ]
+        assert sum(batch.calls for batch in ordered.waiting().batches if batch.id) == 2
+
+        asked.retry_failed()
+        assert asked.run(progress=False).status().spent["tokens"] == 40
+        assert [item.corrected_result for item in asked.items()] == [
+            {"first": "before", "second": "by hand"},
+            {"first": "before", "second": "after"},
+        ]
