@@ -62,9 +62,8 @@ _AWS_CODES: dict[Kind, str] = {
         EC2ThrottledException""",
     "outage": """RequestTimeout RequestTimeoutException IDPCommunicationError ModelNotReadyException
         ModelTimeoutException InternalServerException ServiceUnavailableException""",
-    # A later run signs its request afresh, with renewed credentials. The answer to a HEAD has no body, so there the
-    # code for those is a bare 400.
-    "other": "ModelStreamErrorException ExpiredToken ExpiredTokenException RequestExpired RequestTimeTooSkewed 400",
+    # A later run signs its request afresh, with renewed credentials.
+    "other": "ModelStreamErrorException ExpiredToken ExpiredTokenException RequestExpired RequestTimeTooSkewed",
 }
 _AWS_KINDS = {code.lower(): kind for kind, codes in _AWS_CODES.items() for code in codes.split()}
 # An error inside a stream has no status of its own.

@@ -96,7 +96,11 @@ def response_in(error: BaseException) -> Response | None:
     if "botocore" in packages and isinstance(response, dict):
         about = response.get("ResponseMetadata")
         status, headers = _status(_entry(about, "HTTPStatusCode")), _headers(_entry(about, "HTTPHeaders"))
-        return Response(status, headers, _problem(response.get("Error")), packages)
+        # The answer to a HEAD has no body, so credentials that have expired show there as a bare 400.
+        bare = status == 400 and str(attribute(error, "operation_name")).startswith("Head")
+        return Response(
+            status, headers, _problem({"Code": "ExpiredToken"} if bare else response.get("Error")), packages
+        )
 
     # Most clients attach a response; the errors of urllib and aiohttp stand for one.
     statuses = [attribute(carrier, name) for carrier in (response, error) for name in ("status_code", "status")]

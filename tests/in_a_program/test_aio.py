@@ -15,7 +15,7 @@ from tests.support.postgres import query
 from tests.support.waiting import wait_until
 
 DECLARATIONS = {
-    Fanout: {"queue", "limit", "schedule", "job"},
+    Fanout: {"queue", "limit", "provider", "schedule", "job"},
     Job: {"items", "on_item", "on_finish", "on_pause", "workbook", "unavailable"},
     Task: set(),
 }

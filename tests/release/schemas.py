@@ -1,5 +1,6 @@
 """Building a revision's tables alone, and writing a schema out so that two can be compared."""
 
+import re
 import subprocess
 
 import psycopg2
@@ -29,4 +30,5 @@ def make_tables(url, revision):
 def schema_dump(url):
     program = max(embedded.bundled_binaries().parents[1].glob("*/bin/pg_dump"), key=lambda path: path.parts[-3])
     text = subprocess.run([program, "--schema-only", url], check=True, capture_output=True, text=True).stdout
+    text = re.sub(r"CONSTRAINT \w+ NOT NULL", "NOT NULL", text)  # Only Postgres 18 names these, and dumps are from 14.
     return [line for line in text.splitlines() if not line.startswith(("\\", "SET transaction_"))]
