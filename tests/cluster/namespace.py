@@ -84,6 +84,16 @@ class Namespace:
         [row] = self.rows(f"SELECT state, total, succeeded, failed FROM fanout.task WHERE id = {number}")
         return row
 
+    def task_ids(self):
+        """They skip ahead when the database restarts."""
+        return [row["id"] for row in self.rows("SELECT id FROM fanout.task ORDER BY id")]
+
+    @contextmanager
+    def forwarded(self, target, port):
+        """A local address for a pod's port. The API server's proxy will not do, since /metrics asks it for a token."""
+        with background(self.kubectl_command("port-forward", target, f":{port}"), stdout=subprocess.PIPE) as process:
+            yield process.stdout.readline().split()[2].decode()
+
     def report(self):
         """What a failure's reader needs."""
         for arguments in (

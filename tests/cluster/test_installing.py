@@ -48,7 +48,7 @@ def test_an_upgrade_keeps_the_secrets_the_data_and_the_scale(cluster, image, hel
     assert cluster.secrets() == before
     cluster.rolled_out(WORKERS, f"deployment/{RELEASE}-api")
     cluster.helm("test", RELEASE, program=helm)
-    assert cluster.task(1) == cluster.task(2) == completed(100)
+    assert [cluster.task(number) for number in cluster.task_ids()] == [completed(100)] * 2
     caps = {queue["name"]: queue["concurrency"] for queue in json.loads(cluster.fanout("queues", "--json"))}
     assert caps["synthetic"] == 7
 
@@ -123,7 +123,7 @@ def test_a_reinstall_finds_its_data_and_helm_test_can_fail(cluster, image):
     assert cluster.task(task) == completed(5)
     with pytest.raises(AssertionError, match=f"{RELEASE}-test-task"):
         cluster.helm("test", RELEASE)
-    assert cluster.task(task + 1)["failed"] > 0
+    assert cluster.task(cluster.task_ids()[1])["failed"] > 0
 
 
 def test_the_plain_manifests_run_a_task_and_leave_the_scale_alone(cluster, image, tmp_path):

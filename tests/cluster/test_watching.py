@@ -1,53 +1,39 @@
 """Real Prometheus on the pods, and the real HPA on the demand gauge."""
 
 import os
-import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cluster.namespace import RELEASE, WORKERS, background, until
+from tests.cluster.namespace import RELEASE, WORKERS, until
 from tests.cluster.prometheus import QUERIES, scraping
+from tests.support import metrics
 
 pytestmark = pytest.mark.timeout(900)
 
 
-def scrape_config(cluster, proxy):
-    """Finds pods by their annotations, and reaches them through the API server, as any cluster allows."""
-    note = "__meta_kubernetes_pod_annotation_prometheus_io_"
-    pod = "__meta_kubernetes_pod_name"
-    return {
-        "job_name": "pods",
-        "kubernetes_sd_configs": [
-            {"role": "pod", "api_server": f"http://{proxy}", "namespaces": {"names": [cluster.name]}}
-        ],
-        "relabel_configs": [
-            {"source_labels": [f"{note}scrape"], "regex": "true", "action": "keep"},
-            {
-                "source_labels": [pod, f"{note}port", f"{note}path"],
-                "regex": "(.+);(.+);(.+)",
-                "replacement": f"/api/v1/namespaces/{cluster.name}/pods/$1:$2/proxy$3",
-                "target_label": "__metrics_path__",
-            },
-            {"source_labels": [pod], "target_label": "instance"},
-            {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
-            {"replacement": proxy, "target_label": "__address__"},
-        ],
-    }
-
-
 @pytest.fixture
-def prometheus(cluster, tmp_path):
-    pods_only = f"--accept-paths=^/api/v1/namespaces/{cluster.name}/pods"
-    with background(cluster.kubectl_command("proxy", "--port=0", pods_only), stdout=subprocess.PIPE) as proxy:
-        config = scrape_config(cluster, proxy.stdout.readline().split()[-1].decode())
-        with scraping(config, cluster.name, tmp_path) as prometheus:
-            yield prometheus
+def scrape(cluster, tmp_path):
+    """Starts a Prometheus on the pods whose annotations ask for it."""
+    with ExitStack() as stack:
+
+        def start():
+            targets = []
+            for pod in cluster.get("pods")["items"]:
+                name, notes = pod["metadata"]["name"], pod["metadata"].get("annotations", {})
+                if notes.get("prometheus.io/scrape") == "true":
+                    address = stack.enter_context(cluster.forwarded(name, notes["prometheus.io/port"]))
+                    labels = {"namespace": cluster.name, "__metrics_path__": notes["prometheus.io/path"]}
+                    targets.append({"targets": [address], "labels": labels})
+            return stack.enter_context(
+                scraping({"job_name": "pods", "static_configs": targets}, cluster.name, tmp_path)
+            )
+
+        yield start
 
 
-def test_every_panel_has_data_under_load(cluster, image, prometheus):
+def test_every_panel_has_data_under_load(cluster, image, scrape):
     cluster.kubectl("create", "configmap", "documents", "--from-literal=a.txt=text")
     workers = {
         "processes": 1,
@@ -56,6 +42,7 @@ def test_every_panel_has_data_under_load(cluster, image, prometheus):
         "volumeMounts": [{"name": "documents", "mountPath": "/documents"}],
     }
     cluster.deploy(image, {"workers": workers, "api": {"replicas": 2}})
+    prometheus = scrape()
     cluster.submit("extract_documents", folder=".")  # It takes a limit, which the other job does not.
     cluster.submit("synthetic", count=20_000, seconds=0.5, fail_rate=0.05)
     # A limit shows on the panel of paces only if it has a rate, and a provider has pushed back.
@@ -92,11 +79,11 @@ def test_the_hpa_follows_demand_up_to_the_cap_and_down(cluster, jobs_image, job,
     def replicas():
         """First hands the gauge to an adapter that serves files, if the cluster's is one."""
         if folder:
-            path = f"/api/v1/namespaces/{cluster.name}/services/{RELEASE}-api:http/proxy/metrics"
-            families = text_string_to_metric_families(cluster.kubectl("get", "--raw", path))
-            [gauge] = (family for family in families if family.name == "fanout_queue_demand")
-            (draft := Path(folder, "draft")).write_text(str(int(sum(sample.value for sample in gauge.samples))))
-            draft.replace(Path(folder, gauge.name))
+            with cluster.forwarded(f"deployment/{RELEASE}-api", 8000) as address:
+                found = metrics.scrape(address.partition(":")[2])
+            demand = sum(value for series, value in found.items() if series.startswith("fanout_queue_demand{"))
+            (draft := Path(folder, "draft")).write_text(str(int(demand)))
+            draft.replace(Path(folder, "fanout_queue_demand"))
         return cluster.replicas()
 
     assert replicas() == 1
