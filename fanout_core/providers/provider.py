@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from fanout_core.model import money
-from fanout_core.model.errors import InvalidInput
+from fanout_core.model.errors import InvalidInput, PauseTask
 from fanout_core.model.parsing import Rate
 from fanout_core.providers.estimates import Estimates
 
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from fanout_core.providers.pools import Pools
 
 _PRICE_NAMES = {"input", "output", "cached_input"}
+
+
+class BadKey(PauseTask):
+    """No header can hold it."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,11 @@ class Provider:
         return Pools({})
 
     def key(self) -> str | None:
-        return self.api_key() if callable(self.api_key) else self.api_key
+        """One that is read from a file often ends in a newline, and an HTTP client quotes a header that it refuses."""
+        key = ((self.api_key() if callable(self.api_key) else self.api_key) or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise BadKey(f"the `api_key` of the provider {self.name!r} has a line break, or is not plain ASCII")
+        return key or None
 
 
 def check_prices(given: object) -> dict[str, money.Amounts]:

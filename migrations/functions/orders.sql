@@ -50,7 +50,7 @@ END $$;
 CREATE OR REPLACE FUNCTION fanout.close_economy(t fanout.task) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM fanout.request WHERE root_id = t.id AND order_id IS NULL;
+    DELETE FROM fanout.request WHERE root_id = t.id AND order_id IS NULL AND (position >= 0 OR task_id = t.id);
     DELETE FROM fanout.queue WHERE message_id = fanout.message_id(t.id, -6) AND owner IS NULL AND NOT fanout.has_orders(t.id);
     PERFORM fanout.wake_collector(t);
     RETURN fanout.has_message(t.id, -6);
@@ -62,8 +62,18 @@ BEGIN
     RETURN EXISTS (SELECT FROM fanout.queue WHERE message_id = fanout.message_id(p_root, -6) AND token = p_token);
 END $$;
 
+-- A root that is cancelling or closed still orders for an on_finish, its own or a subtask's, which could not end otherwise.
 CREATE OR REPLACE FUNCTION fanout.may_order(t fanout.task) RETURNS boolean
-LANGUAGE sql AS $$ SELECT (t.state = 'processing' OR t.finishing) AND t.full_price_at > clock_timestamp() $$;
+LANGUAGE sql AS $$ SELECT t.state NOT IN ('pending', 'paused') AND t.full_price_at > clock_timestamp() $$;
+
+-- Whether the collector of t should cancel an order.
+CREATE OR REPLACE FUNCTION fanout.is_unwanted(o fanout.provider_order, t fanout.task) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (t.full_price_at > clock_timestamp()) IS NOT TRUE
+        OR (t.state = 'cancelling' AND t.id = o.root_id AND EXISTS (SELECT FROM fanout.request WHERE order_id = o.id AND position >= 0))
+        OR NOT EXISTS (SELECT FROM fanout.request WHERE order_id = o.id AND fanout.wants_answers(task_id, position));
+END $$;
 
 -- An order as store/run/orders.py reads it, for the collector of t.
 CREATE OR REPLACE FUNCTION fanout.describe_order(o fanout.provider_order, t fanout.task) RETURNS json
@@ -71,9 +81,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN json_build_object('id', o.id, 'kind', o.kind, 'label', o.label, 'calls', o.calls, 'bytes', o.bytes, 'note', o.note, 'batch', o.batch,
         'collected', o.collected, 'age', date_part('epoch', clock_timestamp() - o.created_at), 'sent_at', date_part('epoch', o.sent_at),
-        'missed_for', date_part('epoch', clock_timestamp() - o.missed_at),
-        'unwanted', (t.full_price_at > clock_timestamp()) IS NOT TRUE OR (t.state = 'cancelling' AND t.id = o.root_id) OR NOT EXISTS (
-            SELECT FROM fanout.request WHERE order_id = o.id AND fanout.wants_answers(task_id, position)));
+        'missed_for', date_part('epoch', clock_timestamp() - o.missed_at), 'unwanted', fanout.is_unwanted(o, t));
 END $$;
 
 CREATE OR REPLACE FUNCTION fanout.orders_of(p_root bigint) RETURNS SETOF json
@@ -142,7 +150,7 @@ BEGIN
     reserved := fanout.reserved(p_root);
     SELECT min(amount) FILTER (WHERE key = 'usd') AS usd, min(amount) FILTER (WHERE key = 'tokens') AS tokens INTO room FROM (
         SELECT key, value::numeric - coalesce((t.spent -> key)::numeric, 0) - coalesce((reserved -> key)::numeric, 0) FROM jsonb_each(t.budget)
-        WHERE t.closed_at IS NULL) r(key, amount);
+        WHERE t.state = 'processing') r(key, amount);
     -- The process that left a request may have seen no answer, while the task has some on record.
     SELECT avg((call ->> 'usd')::numeric / CASE WHEN call ? 'batch' THEN 1 ELSE 2 END) AS usd, avg((call ->> 'tokens')::numeric) AS tokens,
         avg(octet_length(request::text)) AS bytes INTO seen
@@ -156,8 +164,8 @@ BEGIN
         SELECT id, task_id, position, bytes, weight, guessed AND seen.tokens IS NULL AS blind, fanout.wants_answers(task_id, position) AS wanted,
             coalesce(CASE WHEN guessed THEN seen.usd * greatest(1, bytes / seen.bytes) END, usd) AS usd,
             coalesce(CASE WHEN guessed THEN seen.tokens * greatest(1, bytes / seen.bytes) END, tokens) AS tokens
-        FROM fanout.request r WHERE root_id = p_root AND order_id IS NULL AND kind = p_kind AND (shared_as IS NULL OR id = (
-            SELECT id FROM fanout.request WHERE root_id = p_root AND shared_as = r.shared_as ORDER BY id LIMIT 1))
+        FROM fanout.request r WHERE root_id = p_root AND order_id IS NULL AND kind = p_kind AND (position < 0 OR t.state = 'processing')
+            AND (shared_as IS NULL OR id = (SELECT id FROM fanout.request WHERE root_id = p_root AND shared_as = r.shared_as ORDER BY id LIMIT 1))
         ORDER BY task_id, position LIMIT p_weight FOR UPDATE SKIP LOCKED
     ), unwanted AS (
         DELETE FROM fanout.request WHERE id = ANY (ARRAY(SELECT id FROM next WHERE NOT wanted))
@@ -195,10 +203,12 @@ END $$;
 -- The last word before the provider may have an order. Returns whether to go ahead.
 CREATE OR REPLACE FUNCTION fanout.send_order(p_root bigint, p_token bigint, p_order bigint, p_note jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    t fanout.task;
 BEGIN
-    PERFORM FROM fanout.task t WHERE id = p_root FOR NO KEY UPDATE;
-    UPDATE fanout.provider_order SET sent_at = clock_timestamp(), note = p_note
-    WHERE id = p_order AND NOT collected AND fanout.is_collector(p_root, p_token) AND (SELECT fanout.may_order(t) FROM fanout.task t WHERE id = p_root);
+    SELECT * INTO t FROM fanout.task WHERE id = p_root FOR NO KEY UPDATE;
+    UPDATE fanout.provider_order o SET sent_at = clock_timestamp(), note = p_note
+    WHERE id = p_order AND NOT collected AND fanout.is_collector(p_root, p_token) AND fanout.may_order(t) AND NOT fanout.is_unwanted(o, t);
     RETURN FOUND;
 END $$;
 

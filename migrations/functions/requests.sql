@@ -119,7 +119,7 @@ BEGIN
     open := ARRAY(SELECT id FROM fanout.request WHERE id = ANY (p_requests) AND (order_id = p_order) IS TRUE);
     SELECT coalesce(array_agg(twin.id), '{}'), array_agg(r.id) INTO twins, firsts FROM fanout.request r, LATERAL (
         SELECT id FROM fanout.request WHERE root_id = r.root_id AND shared_as = r.shared_as AND (order_id IS NULL) IS TRUE OFFSET 0) twin
-    WHERE r.id = ANY (open) AND r.shared_as IS NOT NULL AND p_verdicts[array_position(p_requests, r.id)] = 'answered';
+    WHERE r.id = ANY (open) AND r.shared_as IS NOT NULL AND p_verdicts[array_position(p_requests, r.id)] IN ('answered', 'refused');
     PERFORM fanout.lock_askers(open || twins);
 
     WITH came AS MATERIALIZED (

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from functools import cache
 
+from fanout_core.providers.economy.protocol import Protocol
 from tests.support.vendor import KEY, MODEL, PRICE, PRICES
 
 JOB, ITEMS = "economy", 10
@@ -25,6 +26,7 @@ FORGET = (
 
 
 def declare(app):
+    Protocol.shows_within = 6  # The mock lists a batch at once.
     url = os.environ["BATCH_VENDOR"]
     providers = {
         name: app.provider(name, prices=PRICES, url=url + PROTOCOLS[name][0], api_key=KEY) for name in PROTOCOLS

@@ -4,9 +4,11 @@ import json
 import os
 
 from fanout_core import Fanout
+from fanout_core.providers.economy.protocol import Protocol
 from tests.support.vendor import KEY, MODEL, PRICES
 
 QUICK = {"backoff": 0.01}
+SHOWS_WITHIN = Protocol.shows_within
 
 
 class Asker:
@@ -40,6 +42,7 @@ class Asker:
 
 
 if "BATCH_VENDOR" in os.environ:
+    Protocol.shows_within = 1.5
     app = Fanout()
     ask = Asker(app, os.environ["BATCH_VENDOR"], os.environ["BATCH_PROTOCOL"])
     app.job("work", retries=0, backoff=0.05)(lambda item, ctx: ask(item.data))

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from fanout_core.providers.economy.protocol import Protocol
 from tests.economy.app import Asker
 from tests.support.batch_vendor import BatchVendor
 
@@ -14,7 +15,8 @@ def protocol():
 
 
 @pytest.fixture
-def shop():
+def shop(monkeypatch):
+    monkeypatch.setattr(Protocol, "shows_within", 0.3)  # The mock lists a batch at once.
     with closing(BatchVendor()) as shop:
         yield shop
 

@@ -194,3 +194,17 @@ def test_a_listed_model_has_its_listed_batch_price_or_else_half(app, shop, asker
     models = ["gpt-4.1", "gpt-4.1-nano", "deepseek-chat"]
     full, cheap = ([call.usd for call in run(job, models, economy=each).calls()] for each in (False, True))
     assert all(whole / 2 <= less < whole * 3 / 4 for whole, less in zip(full, cheap, strict=True))
+
+
+@pytest.mark.parametrize("out", ["items", "on_finish"])
+def test_a_cancelled_task_closes_though_its_subtasks_on_finish_makes_a_call(app, shop, ask, work, out):
+    work.on_finish(lambda task: ask("summary"))
+    whole = app.job("whole", **QUICK)(lambda item, ctx: ctx.map("parts", work, ["a", "b"]).id)
+    shop.held = lambda batch: batch.size == 2 if out == "items" else batch.size == 1
+    with inline_worker(app):
+        task = whole.submit([1], economy=True)
+        wait_until(lambda: calls_out(task) == (2 if out == "items" else 1))
+        task.cancel()
+        shop.held = lambda batch: batch.size == 2
+        task.wait(8)
+    assert (shop.plain, shop.leftovers, prompts(shop).count("summary")) == ([], [], 1)

@@ -1,15 +1,22 @@
 """Whatever a provider does with a batch, each item fares as its own call would have, and nothing is paid twice."""
 
+import json
 from collections import Counter
 from itertools import count
 
+import httpx2
 import pytest
 
+from fanout_core.providers.economy import collector
 from fanout_core.providers.economy.kinds import PROTOCOLS
-from tests.economy.app import QUICK
-from tests.economy.conftest import both, prompts, results, run
+from fanout_core.providers.economy.protocol import Protocol
+from fanout_core.supervisor.inline import inline_worker
+from tests.economy.app import QUICK, SHOWS_WITHIN
+from tests.economy.conftest import both, calls_out, prompts, results, run
 from tests.support.batch_vendor import HANG_UP
+from tests.support.postgres import query, tables_with
 from tests.support.vendor import KEY, MODEL, PRICE, PRICES, prompt_in, refusal
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -185,3 +192,89 @@ def test_a_call_that_cannot_be_ordered_pauses_its_task_and_pays_full_price_only_
     task.resume(economy=False)
     assert (results(task.run(progress=False)), shop.leftovers) == (["1"], [])
     assert shop.plain
+
+
+def test_an_old_batch_is_given_up_only_when_it_has_long_been_out_of_reach(app, url, shop, work, monkeypatch):
+    def three_days_later(items):
+        shop.held = lambda batch: True
+        with inline_worker(app):
+            task = work.submit(items, economy=86400)
+            wait_until(lambda: calls_out(task) == len(items))
+        query(url, "UPDATE fanout.provider_order SET created_at = created_at - interval '3 days'")
+        query(url, "UPDATE fanout.task SET full_price_at = full_price_at - interval '3 days'")
+        shop.held, shop.done_by_cancel = lambda batch: False, len(items)
+        return task
+
+    task, requests = three_days_later(["a", "b"]), count()
+    shop.before = lambda method, path: refusal(503) if next(requests) < 2 else None
+    assert (results(task.run(progress=False)), shop.plain, shop.leftovers) == (["a", "b"], [], [])
+
+    task = three_days_later(["c"])
+    monkeypatch.setattr(collector, "_OUT_OF_REACH", 2)
+    shop.before = lambda method, path: refusal(503) if "batches" in path else None
+    assert (results(task.run(progress=False)), len(shop.plain)) == (["c"], 1)
+
+
+def test_a_refusal_holds_for_all_that_share_the_request(app, shop, asker):
+    ask = asker(cache=3600)
+    shop.vendor.instead = lambda asked: refusal(400, "too long")
+    task = run(app.job("work", retries=0, **QUICK)(lambda item, ctx: ask("same")), range(4))
+    assert ([item.error.split(":")[0] for item in task.items()], shop.sizes) == (["BadRequestError"] * 4, [1])
+
+
+@both
+def test_a_key_that_no_header_can_hold_is_not_stored(app, url, shop, asker):
+    ask = asker(api_key=lambda: "sk-hidden-0123\n456789")
+    with inline_worker(app):
+        task = app.job("work", **QUICK)(lambda item, ctx: ask(1)).submit([1], economy=True)
+        wait_until(
+            lambda: (
+                task.status().state == "paused"
+                or query(url, "SELECT 1 FROM fanout.queue WHERE message ->> 'trouble' > ''")
+            )
+        )
+    assert (tables_with(url, "sk-hidden"), task.status().state) == (set(), "paused")
+
+
+@both
+def test_text_that_postgres_cannot_hold_goes_there_and_back(app, shop, ask):
+    text = "a\0b\u2028c\\u0000\"'\U0001f600"
+    shop.vendor.instead = lambda asked: json.dumps({"prompt": asked.prompt}, ensure_ascii=False)
+    assert results(run(app.job("work", retries=0, **QUICK)(lambda item, ctx: ask(text) == text), [1])) == [True]
+
+
+@pytest.mark.parametrize("protocol", ["anthropic"])
+def test_a_strangers_batch_that_is_deleted_during_the_search_is_passed_over(shop, work):
+    from anthropic import Anthropic
+
+    orders = count()
+
+    def trouble(method, path):
+        if is_order(method, path) and not next(orders):
+            params = {"model": MODEL, "max_tokens": 9, "messages": [{"role": "user", "content": "Q:stranger"}]}
+            batches = Anthropic(base_url=shop.url, api_key=KEY).messages.batches
+            batches.create(requests=[{"custom_id": "a-b", "params": params}])
+            return HANG_UP
+        return refusal(404) if path.endswith("msgbatch_2/results") else None
+
+    shop.after = trouble
+    assert (results(run(work, ["a"])), prompts(shop)) == (["a"], ["a", "stranger"])
+
+
+@both
+def test_a_key_may_end_in_a_newline(app, asker):
+    ask = asker(api_key=lambda: f"{KEY}\n")
+    assert results(run(app.job("work", **QUICK)(lambda item, ctx: ask(1)), [1])) == ["1"]
+
+
+def test_a_batch_that_is_slow_to_show_is_not_ordered_again_however_short_the_backoff(shop, work, monkeypatch):
+    monkeypatch.setattr(Protocol, "shows_within", SHOWS_WITHIN)
+    orders, searches = count(), count()
+    shop.after = lambda method, path: (
+        (None if next(orders) else HANG_UP)
+        if is_order(method, path)
+        else httpx2.Response(200, json={"data": []})
+        if path.endswith("/batches") and next(searches) < 6
+        else None
+    )
+    assert (results(run(work, ["a"])), shop.sizes, shop.leftovers) == (["a"], [1], [])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from fanout_core.model.calls import parse
 from fanout_core.model.encoding import dumps
 from fanout_core.model.response import HttpError
-from fanout_core.providers.economy.protocol import Batch, Event, Line, Protocol, Unsure, request_of
+from fanout_core.providers.economy.protocol import Batch, Event, Line, Missing, Protocol, Unsure, request_of
 from fanout_core.store.run.orders import Order
 
 _BATCHES = "/v1/messages/batches"
@@ -73,13 +74,17 @@ class Anthropic(Protocol):
                 continue
             if batch["processing_status"] != "ended":
                 unsure = True
-            elif (first := next(self.results(f"{_BATCHES}/{batch['id']}/results"), None)) and request_of(
-                order, first.custom_id
-            ):
+            elif self._holds(batch["id"], order):
                 return str(batch["id"])
         if unsure:
             raise Unsure
         return None
+
+    def _holds(self, batch: str, order: Order) -> bool:
+        with suppress(Missing):  # Its owner has deleted it since the listing.
+            first = next(self.results(f"{_BATCHES}/{batch}/results"), None)
+            return bool(first and request_of(order, first.custom_id))
+        return False
 
     def look(self, order: Order) -> Batch:
         status = self.ask("GET", f"{_BATCHES}/{order.batch}")["processing_status"]

@@ -16,7 +16,7 @@ from fanout_core.model.states import Outcome
 from fanout_core.providers.economy.kinds import Kind
 from fanout_core.providers.economy.protocol import Missing, Protocol, Unsure, custom_id
 from fanout_core.providers.economy.results import Results
-from fanout_core.providers.provider import Provider
+from fanout_core.providers.provider import BadKey, Provider
 from fanout_core.runtime.run.run import Run
 from fanout_core.store.connection.database import patiently
 from fanout_core.store.run import orders
@@ -24,13 +24,14 @@ from fanout_core.store.run.orders import Order, Pile
 
 # These are multiples of the job's backoff.
 _LONGEST_GAP = 60
-_PATIENCE = 30  # For more requests to join a batch, and for a batch whose order was cut off to show in a listing.
+_PATIENCE = 30  # For more requests to join a batch.
 
 _LEAST_BACKOFF = 0.01
 _LEAST_QUIET = 10.0
 _LONGEST_WAIT = 3600.0  # For more requests, while they keep coming.
 _TURN = 60.0  # After so many seconds it begins nothing more, and comes back at once.
-_GIVE_UP = 48 * 3600.0  # The age at which an order that nobody wants, and that cannot be reached, is left.
+# An order that nobody wants is left once it has this age, and has been out of reach for so many turns in a row.
+_GIVE_UP, _OUT_OF_REACH = 48 * 3600.0, 30
 
 
 class _Unable(Exception):
@@ -45,6 +46,7 @@ class _Memory:
     unordered: int = 0
     trouble: str | None = None
     room: dict[str, int] = field(default_factory=dict)  # By kind, the bytes that a full queue seems to take.
+    failing: dict[str, int] = field(default_factory=dict)  # By label, the turns in a row that have failed at an order.
 
 
 class Collector:
@@ -56,6 +58,7 @@ class Collector:
         self._backoff = max(run.job.policy.backoff, _LEAST_BACKOFF)
         self._memory = _Memory(**json.loads(run.claim.data or "{}"))
         self._told, self._memory.trouble = self._memory.trouble, None
+        self._failing, self._memory.failing = self._memory.failing, {}
         self._until = time.monotonic() + _TURN
         self._out: list[Order] = []
         self._held: set[str] = set()  # The kinds of which it orders no more in this turn.
@@ -92,7 +95,7 @@ class Collector:
             return
         with suppress(Unsure):
             orders.note_batch(self._db, order, api.find(order, orders.known_batches(self._db)))
-            if order.batch is None and (order.missed_for or 0) > _PATIENCE * self._backoff:
+            if order.batch is None and (order.missed_for or 0) > api.shows_within:
                 orders.end(self._db, order)
 
     def _poll(self, api: Protocol, order: Order, results: Results) -> None:
@@ -215,6 +218,8 @@ class Collector:
             raise _Unable("the app does not declare it with a `url` and an `api_key`")
         try:
             return provider, known.protocol(provider, known.endpoint, known.headers)
+        except BadKey as error:
+            raise _Unable(str(error)) from None
         except Exception as error:
             raise _Unable(f"its `api_key` raised {type(error).__name__}") from None
 
@@ -229,7 +234,10 @@ class Collector:
             self._held.add(kind)
             text = str(error) if isinstance(error, _Unable | HttpError) else describe(error)
             grade, gone = grading.grade(error), isinstance(error, Missing)
-            if order and order.unwanted and (gone or order.age > _GIVE_UP):
+            if order:
+                turns = self._memory.failing[order.label] = self._failing.get(order.label, 0) + 1
+                gone = gone or (order.age > _GIVE_UP and turns > _OUT_OF_REACH)
+            if order and order.unwanted and gone:
                 self._say(f"gave up on the batch {order.batch}: {text}", "error")
                 while requests := orders.open_requests(self._db, order):
                     orders.answer(self._db, order, [orders.Result(request, "again") for request in requests])

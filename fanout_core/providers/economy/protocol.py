@@ -52,6 +52,7 @@ class Protocol(ABC):
     headers: ClassVar[tuple[str, ...]]  # Those of a request that its batch must have too. None is a credential.
     most_weight: ClassVar[int]
     most_bytes: ClassVar[int]
+    shows_within: ClassVar[float] = 300.0  # Seconds that a batch is given to show in a listing.
 
     def __init__(self, provider: Provider, endpoint: str, headers: Mapping[str, str]) -> None:
         self.endpoint = endpoint
