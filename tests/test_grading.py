@@ -92,7 +92,8 @@ def test_4xx_is_permanent_except_for_timeouts_and_rates(refusal, client):
 def test_402_and_409_depend_on_the_client(refusal, client):
     is_llm_sdk = client.startswith(("openai", "anthropic", "litellm"))
     kinds = [grade(refusal(client, status)).kind for status in (402, 409)]
-    assert kinds == (["outage", "other"] if is_llm_sdk else ["permanent", "permanent"])
+    spent = "outage" if is_llm_sdk or client.startswith("gemini") else "permanent"
+    assert kinds == [spent, "other" if is_llm_sdk else "permanent"]
 
 
 @pytest.mark.parametrize("client", PLAIN)

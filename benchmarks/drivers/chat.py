@@ -19,7 +19,7 @@ def async_client(url: str, http_client: Any = None) -> AsyncOpenAI:
     if http_client is None:
         import httpx2
 
-        http_client = DefaultAioHttpClient(limits=httpx2.Limits(max_connections=100_000))
+        http_client = DefaultAioHttpClient(limits=httpx2.Limits(max_connections=100_000), timeout=600)
     return AsyncOpenAI(base_url=f"{url}/v1", api_key="unused", http_client=http_client, max_retries=0)
 
 

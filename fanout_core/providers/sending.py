@@ -110,6 +110,8 @@ class Sender:
                     error = error_in(request.path, answer)
                     if cost.tokens or not error:
                         self._count(reply, model, grant)
+                    elif provider.tokens and answer.status >= 500:
+                        grant.correct(provider.tokens_limit, 0)
                     if error:
                         raise error
             finally:
@@ -120,9 +122,12 @@ class Sender:
         if not provider.tokens:
             return {provider.name: 1}
         most = protocols.most_output(self._request.fields)
-        tokens = provider.estimates.get(self._run.job.name, model).of(self._request.size, most)
-        # Providers count the most that may be written until they know better. A guess must not fail an item.
-        cost = min(tokens.input + (most or tokens.output), provider.tokens.amount) if model else 0
+        estimate = provider.estimates.get(self._run.job.name, model)
+        tokens = estimate.of(self._request.size, most)
+        # Providers count the most that may be written until they know better. With no such bound they count the output
+        # as it ends, so a guess at it would only hold the first calls back and let later ones surge.
+        output = most or (tokens.output if estimate.calls else 0)
+        cost = min(tokens.input + output, provider.tokens.amount) if model else 0  # A guess must not fail an item.
         return {provider.name: 1, provider.tokens_limit: cost}
 
     async def _exchange(self, provider: Provider, sent: httpx2.Request) -> httpx2.Response:

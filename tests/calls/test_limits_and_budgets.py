@@ -9,8 +9,9 @@ from itertools import count
 import pytest
 
 from fanout_core import InvalidInput
+from fanout_core.model.response import HttpError
 from fanout_core.supervisor.inline import inline_worker
-from fanout_core.testing import call_handler
+from fanout_core.testing import ItemRun, call_handler
 from tests.support.postgres import query, tables_with
 from tests.support.vendor import KEY, MODEL, PRICE, PRICES, TOKENS, Vendor, refusal
 from tests.support.waiting import wait_until
@@ -163,3 +164,15 @@ def test_a_bad_declaration_names_its_cause(app, options, words):
 def test_a_fallback_needs_an_address_or_a_key_of_its_own(app):
     with pytest.raises(InvalidInput, match="never gets the first key"):
         app.provider("llm", fallback=app.provider("spare"))
+
+
+def test_a_first_call_takes_no_tokens_for_output_and_a_server_error_gives_its_tokens_back(app, vendor, asker):
+    ask, troubles = asker(tokens="60000/minute"), [refusal(429), refusal(500, "it broke")]
+    vendor.instead = lambda asked: troubles.pop(0)
+    job, costs = app.job("work")(lambda item, ctx: ask(1)), []
+    for _ in range(2):
+        item = ItemRun(job, 1)
+        with pytest.raises(HttpError):
+            item.call()
+        costs += [use.cost for use in item.limits if use.name == "llm_tokens"]
+    assert 0 < costs[0] < 100 and costs[1:] == [0]

@@ -31,3 +31,14 @@ def test_nor_does_an_outage():
 
 def test_refusals_in_steady_work_do():
     assert burst(burst(Pace(), 1, 0), 21, 1).rate == pytest.approx(15, rel=0.05)
+
+
+def test_refusals_that_name_a_wait_pass_for_random_only_after_two_slower_paces():
+    def refuse_a_quarter(before):
+        marks = [Mark(calls := before.step.calls + n, calls, before.step.at + n / before.rate) for n in range(1, 31)]
+        ends = [End("refused", mark, 1, retry_after=0.02) for mark in marks[::4]]
+        return follow(before, Report(marks[-1], 0, False, ends))
+
+    first = refuse_a_quarter(Pace(36, step=Mark(0, 0, 1), share_before=0.27))
+    assert first.rate < 30 and not first.random_share
+    assert refuse_a_quarter(first).random_share == 0.25

@@ -70,7 +70,14 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
         site.control("Quotations").check()
         site.control("Sample").fill("2")
 
-        page.route("**/uploads/*/files/2", lambda route: route.abort(), times=1)
+        sent = []
+
+        def lose_one(route):
+            """It stays in place, since the browser may not report a request that begins as a route ends."""
+            sent.append(number := route.request.url.rpartition("/")[2])
+            route.abort() if (number, sent.count(number)) == ("2", 1) else route.continue_()
+
+        page.route("**/uploads/*/files/*", lose_one)
         site.submit()
         expect(main).to_contain_text("The upload stopped at papers/b.txt")
         page.reload()
@@ -78,8 +85,7 @@ def test_from_a_folder_of_papers_to_a_checked_spreadsheet(site, tmp_path):
         site.submit()
         expect(site.fault("Choices, row 1")).to_have_text("Give the answers to choose from")
         expect(main).to_contain_text("4 of 4 documents")
-        sent = sorted(url.rpartition("/")[2] for url in site.requests if "/files/" in url)
-        assert sent == ["1", "2", "2", "3", "5"]
+        assert sorted(sent) == ["1", "2", "2", "3", "5"]
         site.control("Type, row 1").select_option("number")
         site.submit()
 

@@ -243,7 +243,9 @@ def test_a_scripts_worker_and_a_queue_that_is_declared_during_the_drain_are_stop
 
         fleet.open("call")
         assert (migration.wait(), migration.stdout) == (0, MIGRATED)
-        wait_until(lambda: TOO_NEW in (fleet.folder / "program.err").read_text())
+        # Old code ends at its next check of the schema, or sooner if it calls a function that has gone.
+        errors = fleet.folder / "program.err"
+        wait_until(lambda: any(each in errors.read_text() for each in (TOO_NEW, "errors.UndefinedFunction")))
         assert (len(fleet.notes("long_call")), fleet.notes("late")) == (app.STEPS, [])
 
     fleet.open("finish")

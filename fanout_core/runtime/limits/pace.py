@@ -54,6 +54,7 @@ class Pace(NamedTuple):
     lowered_after: int = 0  # Calls up to this one say nothing of the present pace.
     refusals: Refusals = Refusals()
     share_before: float = 0  # During a trial, the share that was refused before it.
+    second_trial: bool = False
     random_share: float = 0
     random_at: float = 0  # When refusals were last found to come at random.
 
@@ -79,8 +80,9 @@ def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
         if end.kind == "unused" and refusals.calls:  # A hold cancelled its grant, so the provider never saw it.
             calls, cost, at = refusals.first
             refusals = refusals._replace(first=Mark(calls + 1, cost + end.cost, at))
-    if _are_too_many(refusals, pace.random_share, dear=any(hold_for(pace, end) for end in refused)):
-        return _judge(pace, refusals, now, declared)
+    dear = any(hold_for(pace, end) for end in refused)
+    if _are_too_many(refusals, pace.random_share, dear):
+        return _judge(pace, refusals, now, declared, dear)
     if (not refused and now.calls - refusals.last.calls > _FORGET_AFTER) or refusals.calls > 4 * _EVIDENCE:
         refusals = Refusals()
     pace = pace._replace(refusals=refusals)
@@ -117,12 +119,14 @@ def _are_too_many(refusals: Refusals, random_share: float, dear: bool) -> bool:
     return enough and (dear or refusals.calls * refusals.share >= 1) and beyond_chance
 
 
-def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float) -> Pace:
+def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float, dear: bool) -> Pace:
     first, last = refusals.first, refusals.last
     if pace.rate and last.cost - first.cost > 4 * pace.rate * (last.at - first.at) and last.at < pace.step.at + 1:
         return pace._replace(refusals=Refusals())  # These started before the workers had heard of the present pace.
     fresh = Pace(pace.rate, _DOUBLE, now, now.calls, random_at=pace.random_at)
-    if pace.share_before / 2 < refusals.share < min(pace.share_before * 3, _MOST_RANDOM):
+    alike = pace.share_before / 2 < refusals.share < min(pace.share_before * 3, _MOST_RANDOM)
+    # A first measure that was too high looks the same, and to ignore a provider's waits by mistake costs many refusals.
+    if alike and (pace.second_trial or not dear):
         return fresh._replace(random_share=min(max(refusals.share, pace.share_before), _MOST_RANDOM), random_at=now.at)
     cost = refusals.cost / refusals.calls
     before = min(pace.rate or math.inf, declared)
@@ -134,7 +138,9 @@ def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float) -> Pace:
     rate = _CUT * min(refusals.accepted, before)
     if is_most or (pace.rate and pace.rise == _DOUBLE):  # The measure is rough, so refusals after it prove nothing.
         return fresh._replace(rate=rate, rise=_ROUGH)
-    return fresh._replace(rate=rate, rise=_GENTLE if pace.rate else _ROUGH, share_before=refusals.share)
+    return fresh._replace(
+        rate=rate, rise=_GENTLE if pace.rate else _ROUGH, share_before=refusals.share, second_trial=alike
+    )
 
 
 def _raise(pace: Pace, rate: float, now: Mark, declared: float) -> Pace:
