@@ -97,6 +97,7 @@ def test_run_takes_an_app_from_the_current_folder_and_an_empty_database(empty_ur
     }
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(fleet):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "fanout_core", "run", "capped", "--processes", "1", "--param", "count:=100"]
@@ -114,6 +115,7 @@ def test_a_terminal_gets_a_live_bar(fleet):
         assert part in shown.decode()
 
 
+@pytest.mark.slow
 def test_submit_status_and_results_beside_a_worker(fleet):
     (fleet.folder / "items.jsonl").write_text('1\n{"permanent": "bad \\u001b[31m[red]"}\n{"fail_times": 1}\n')
     submit = fleet.run("submit", "capped", "--items", "items.jsonl", "--key", "once")
@@ -149,6 +151,7 @@ def test_dramatiqs_own_logs_share_the_stream(fleet):
     assert any(line["logger"].startswith("dramatiq.") and line.get("task_id") == "1" for line in worker.logs())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

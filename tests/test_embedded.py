@@ -225,6 +225,7 @@ def test_it_stops_even_if_its_folder_was_deleted(folder):
     wait_until(lambda: not is_running(server))
 
 
+@pytest.mark.slow
 def test_it_runs_from_a_private_installation(tmp_path, start_command):
     packages = tmp_path / "private"
     copy_bundled_binaries(packages)
@@ -255,6 +256,7 @@ def ordinary_user():
         yield python, options
 
 
+@pytest.mark.slow
 @as_root
 def test_an_ordinary_user_has_a_database_that_root_leaves_alone(ordinary_user, start_command):
     python, options = ordinary_user

@@ -107,6 +107,7 @@ def test_fanouts_own_errors_show_none():
     assert str(InvalidInput(f"cannot read https://a.example/?sig={S}")) == "cannot read https://a.example/?sig=***"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     ["://a:", "://", "://a:b@", "?a", "&key", "password='", "token: a", "eyJa-", "sk-", "cookie: ", "bearer ", "@"],

@@ -37,6 +37,7 @@ def test_a_database_is_cloned_and_dropped_while_in_use(own_server, url):
     assert not accepts_connections(clone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "recoveries"), [("fast", 0), ("immediate", 1), ("crash", 1)])
 def test_restarts_end_sessions_and_keep_data(own_server, url, fault, recoveries):
     query(url, "INSERT INTO notes VALUES (1)")

@@ -90,6 +90,7 @@ def test_calls_need_a_token_that_may_read(tokens, app, tree):
             assert (api.get(path).status_code, api.get(path, headers=BEARER).status_code) == (401, 200)
 
 
+@pytest.mark.slow
 def test_large_calls_make_no_answer_large(app, ask, monkeypatch):
     task = app.job("work")(lambda item, ctx: [ask(f"{n} " + "word " * 200_000) for n in range(7)]).run(
         [1], progress=False

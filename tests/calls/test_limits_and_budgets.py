@@ -34,6 +34,7 @@ def test_calls_keep_to_the_concurrency(app, vendor, asker):
     assert (task.status().succeeded, vendor.most_at_once) == (12, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", [429, 503, 529])
 def test_throttling_and_outages_cost_no_retry_even_with_none_to_spend(app, vendor, ask, trouble):
     requests, runs = count(), []
@@ -79,6 +80,7 @@ def test_a_refused_key_pauses_the_task_even_if_the_handler_catches_everything(ap
     assert {type(item.result) for item in task.run(progress=False).items()} == {int}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "one"), [("usd", PRICE), ("tokens", TOKENS)])
 @pytest.mark.parametrize("way", ["in a row", "side by side", "in subtasks"])
 def test_a_budget_holds_for_each_call_inside_one_item(app, url, vendor, ask, way, name, one):

@@ -89,6 +89,7 @@ def test_a_row_that_the_database_refuses_does_not_fail_its_neighbours(app, url):
     assert sorted(runs) == list(range(200))
 
 
+@pytest.mark.slow
 def test_large_results_are_stored_and_read_back_in_small_pages(app):
     big = app.job("big")(lambda item, ctx: str(item.data) * (4 * 1024 * 1024 - 2))
     with inline_worker(app):

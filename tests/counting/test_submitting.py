@@ -264,6 +264,7 @@ def test_tasks_are_found_by_id_job_and_state(app, echo):
         submitted[0].wait(0.01)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_items(echo, monkeypatch):
     # Tracing is slow, so the buffers are shrunk until a small task overflows them.
     monkeypatch.setattr(spooling, "_BATCH_ITEMS", 200)

@@ -9,6 +9,7 @@ from fanout_core.supervisor.inline import inline_worker
 from tests.support.postgres import query
 
 
+@pytest.mark.slow
 def test_each_status_is_final_and_in_the_order_given(app):
     job = app.job("echo")(lambda item, ctx: item.data)
     job.on_finish(lambda task: task.params["n"])

@@ -19,6 +19,7 @@ KUBERNETES = "1.34"
 each_values = pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
 
 
+@pytest.mark.slow
 @each_values
 @pytest.mark.parametrize("helm", ["helm", "helm3"])
 def test_it_lints(helm, values):

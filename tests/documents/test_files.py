@@ -155,6 +155,7 @@ def test_a_cut_pdf_still_counts_every_page(parse, monkeypatch):
     assert (document["pages"], document["text"], document["truncated"]) == (3, "One\n\nTw", True)
 
 
+@pytest.mark.slow
 def test_threads_can_parse_at_once(tmp_path):
     def round_trip(number):
         path = tmp_path / f"{number}.pdf"

@@ -48,6 +48,7 @@ def wait_for_a_lease_of_renewals(fleet):
     wait_until(lambda: fleet.query(renewed, [since])[0][0])
 
 
+@pytest.mark.slow
 def test_restarts_and_ended_backends_lose_nothing_and_repeat_nothing(own_server, own_fleet):
     fleet = own_fleet
     fleet.client.migrate()
@@ -206,6 +207,7 @@ def test_a_silent_connection_is_noticed_and_its_outcomes_are_kept(fleet):
         assert setbacks(fleet, task) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listen_directly", [False, True], ids=["polling", "direct_listen"])
 def test_everything_works_through_pgbouncer_in_transaction_mode(fleet, listen_directly):
     with pgbouncer(fleet.url, default_pool_size=3) as pooled, closing(Fanout(pooled)) as client:

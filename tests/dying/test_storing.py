@@ -3,6 +3,8 @@
 import asyncio
 import threading
 
+import pytest
+
 from fanout_core.runtime.broker import active_claims, dispatcher
 from fanout_core.store.connection import watchdog
 from fanout_core.store.run import claims
@@ -41,6 +43,7 @@ def test_outcomes_wait_while_a_column_is_missing(app, url, monkeypatch):
     assert (len(ran), [item.result for item in task.items()]) == (200, list(range(200)))
 
 
+@pytest.mark.slow
 def test_claims_stop_while_large_results_wait_to_be_stored(app, monkeypatch):
     monkeypatch.setattr(active_claims, "_MOST_UNWRITTEN", 2_000_000)
     app.queue("default", concurrency=None)

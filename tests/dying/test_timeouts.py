@@ -35,6 +35,7 @@ def test_a_socket_read_past_its_timeout_is_a_transient_error_and_keeps_its_place
     assert setbacks(fleet, task) == [("0", "retry", TIMED_OUT)]
 
 
+@pytest.mark.slow
 def test_a_hung_processs_other_items_finish_or_are_handed_back_free(fleet):
     worker = fleet.worker(FANOUT_GRACE=4)
     neighbours = fleet.client.submit("rough", [{"gate": "go"}, {"do": "sleep", "once": True}])

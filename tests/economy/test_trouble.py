@@ -88,6 +88,7 @@ def test_a_line_that_spoils_its_whole_batch_fails_alone(shop, work):
     assert task.item("2").error.startswith("BadRequestError")
 
 
+@pytest.mark.slow
 @both
 def test_a_batch_that_finds_the_queue_full_is_sent_again_smaller_and_costs_no_retry(shop, work):
     shop.queue = 5
@@ -96,6 +97,7 @@ def test_a_batch_that_finds_the_queue_full_is_sent_again_smaller_and_costs_no_re
     assert ({item.attempts for item in task.items()}, shop.plain, shop.leftovers) == ({1}, [], [])
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("limit", ["most_weight", "most_bytes"])
 def test_more_than_a_batch_may_hold_and_two_models_take_several(app, shop, asker, protocol, monkeypatch, limit):
@@ -110,6 +112,7 @@ def test_more_than_a_batch_may_hold_and_two_models_take_several(app, shop, asker
     assert (results(run(job, range(12))), sorted(shop.sizes)) == ([5000] * 12, [2, 2, 4, 4])
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("trouble", [HANG_UP, refusal(500)], ids=["hang_up", "500"])
@@ -119,6 +122,7 @@ def test_an_order_with_no_clear_reply_is_looked_for_before_it_is_made_again(shop
     assert (results(run(work, range(3))), shop.sizes, shop.leftovers) == (["0", "1", "2"], [3], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["anthropic"])
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_orders_that_were_cut_off_are_told_apart_from_each_other_and_from_strangers(app, shop, ask, when):
@@ -151,6 +155,7 @@ def test_an_outage_at_every_stage_is_waited_out(shop, work):
     assert (results(run(work, range(3))), shop.sizes, shop.leftovers) == (["0", "1", "2"], [3], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "trouble", "reason"),
     [

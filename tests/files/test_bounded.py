@@ -105,6 +105,7 @@ def test_files_are_parsed_side_by_side(tmp_path):
         assert list(pool.map(lambda names: run(parsers.meet, tmp_path, *names), ["ab", "ba"])) == [["a"], ["b"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "unit", "times", "end", "reason"),
     [

@@ -95,6 +95,7 @@ def test_english_around_them_does_not_garble_names(encoding, names):
     assert [row["name"] for row in data("a.csv", f"name,title\n{rows}".encode(encoding))] == names.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.json", "a.jsonl"])
 def test_a_cell_as_large_as_an_item(name):
     text = "é" * (DATA_LIMIT // 6 - 10) if "json" in name else "x" * (DATA_LIMIT - 20)

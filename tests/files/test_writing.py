@@ -141,6 +141,7 @@ def test_rows_past_a_sheet_are_kept_and_reported(monkeypatch):
     assert book(*records[:2]).sheetnames == ["Results"]
 
 
+@pytest.mark.slow
 @both_tables
 def test_fields_past_a_sheet_are_kept_as_json(format):
     result = {f"f{number}": number for number in range(16_500)} | {"n" * 300: 1}

@@ -117,6 +117,7 @@ def test_an_answer_that_was_cut_off_or_filtered_is_not_paid_for_again(refusal, c
     assert (type(error).__name__, grade(error).kind) == (name, "permanent")
 
 
+@pytest.mark.slow
 def test_litellms_own_budget_is_spent_credit(refusal, monkeypatch):
     litellm = clients._client_library("litellm")
     monkeypatch.setattr(litellm, "max_budget", 1)
@@ -133,6 +134,7 @@ def test_one_models_400_does_not_hide_anothers_429(server):
     assert grade(caught.value).kind == "throttled"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["ls", "cat_file", "info"])
 def test_expired_credentials_on_s3_are_tried_again(server, monkeypatch, operation):
     import s3fs

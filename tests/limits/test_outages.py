@@ -208,6 +208,7 @@ def test_each_group_has_its_own_outage(app, url, start):
     assert len(providers["down"].calls) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("error", [HttpError(503), ConnectionRefusedError()], ids=["503", "refused connection"])
 def test_a_small_task_outlasts_60_backoffs_and_spends_no_retry(app, url, start, count, error):

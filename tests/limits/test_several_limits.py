@@ -29,6 +29,7 @@ def starts(monkeypatch):
     return given
 
 
+@pytest.mark.slow
 def test_a_dict_takes_all_its_limits_or_none(app, start):
     app.limit("a", concurrency=1)
     app.limit("b", concurrency=1)

@@ -137,6 +137,7 @@ def test_uneven_costs_where_dear_calls_take_longer(priced, bill, start):
     assert min(shares) > 0.95 and statistics.median(shares) <= 1.3, shares
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "budget"),
     [

@@ -68,6 +68,7 @@ structlog.configure(processors=[structlog.dev.ConsoleRenderer(exception_formatte
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_up", ["", OWN_SET_UP], ids=["default", "own"])
 def test_a_worker_stores_and_logs_none(fleet, program, set_up):
     program(LEAKING + set_up)

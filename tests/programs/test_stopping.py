@@ -83,6 +83,7 @@ def test_an_idle_worker_does_not_wait_out_its_grace_for_a_stray_thread(fleet, pr
     assert (worker.terminate(), worker.logs("runs_cut")) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["call.run([1, 2])", "asyncio.run(call.aio.run([1, 2]))"], ids=["sync", "async"])
 def test_sigterm_lets_a_scripts_calls_finish(fleet, script, line):
     process = script(line)

@@ -35,6 +35,7 @@ def app(empty_url):
         yield app
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("budget", "sample", "paused_by", "calls"),
     [('{"usd": 3}', None, "budget", 3), (None, 10, "sample", 10), ('{"usd": 50}', 10, "sample", 10)],
@@ -51,6 +52,7 @@ def test_a_budget_or_a_sample_still_holds(app, empty_url, budget, sample, paused
         assert (task.wait(60).succeeded, sorted(paid)) == (100, list(range(100)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("deaths", "crowd", "together", "fails"), [(1, 8, 8, 0), (2, 8, 1, 0), (3, None, 1, 1)])
 def test_suspects_stay_suspects(app, empty_url, deaths, crowd, together, fails):
     query(empty_url, DISPATCHED, {"budget": None, "sample": None})

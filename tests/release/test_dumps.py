@@ -8,6 +8,7 @@ import pytest
 
 from fanout_core import Conflict, Fanout
 from fanout_core.api.submission import uploading
+from fanout_core.store.migration import schema
 from fanout_core.supervisor.inline import inline_worker
 from tests.release.dump import DUMPS, UPLOADS, check_schedules, declare, declare_asking, declare_filed, declare_paid
 from tests.release.schemas import make_tables, schema_dump
@@ -15,6 +16,7 @@ from tests.support.fleet import ROOT
 from tests.support.postgres import query
 
 REVISIONS = sorted(path.name.partition(".")[0] for path in DUMPS.iterdir())  # A revision is dumped at its release.
+OLDER = [revision for revision in REVISIONS if revision < schema.REVISION]
 
 # By key: the state in the dump, and the items' results once the task has been finished, resumed or retried.
 EXPECTED = {

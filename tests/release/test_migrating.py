@@ -20,7 +20,7 @@ from fanout_core.store.run.claims import Owner
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import diagnose
 from tests.release.dump import declare
-from tests.release.test_dumps import REVISIONS, dump_of
+from tests.release.test_dumps import OLDER, dump_of
 from tests.support.addresses import changed_url, reserved_port
 from tests.support.by_hand import HandWorker
 from tests.support.fleet import ROOT
@@ -59,7 +59,7 @@ def test_an_index_build_says_whom_it_waits_for_and_resumes_after_a_failure(app, 
     assert diagnose(app.backend.db)[1].level == "ok"
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", OLDER)
 def test_a_role_with_rights_on_the_old_tables_and_routines_keeps_working_and_nobody_gains_any(empty_url, revision):
     role = f"fanout_test_{uuid.uuid4().hex}"
     query(empty_url, dump_of(revision))
@@ -87,7 +87,7 @@ def test_a_role_with_rights_on_the_old_tables_and_routines_keeps_working_and_nob
         query(empty_url, f"DROP OWNED BY {role} CASCADE; DROP ROLE {role}")
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", OLDER)
 def test_a_users_views_and_functions_outlast_an_upgrade_or_are_named(empty_url, revision):
     query(empty_url, dump_of(revision))
     query(
@@ -106,7 +106,7 @@ def test_a_users_views_and_functions_outlast_an_upgrade_or_are_named(empty_url, 
 
 
 def test_an_older_worker_that_has_not_noticed_the_migration_can_claim_nothing(empty_url):
-    query(empty_url, dump_of(REVISIONS[-1]))
+    query(empty_url, dump_of(OLDER[-1]))
     [(worker, process, epoch)] = query(empty_url, "SELECT worker_id, id, epoch FROM fanout.process")
     with closing(Fanout(empty_url)) as app:
         declare(app)

@@ -93,6 +93,7 @@ def test_the_variable_is_restored():
 """
 
 
+@pytest.mark.slow
 def test_the_fixture_runs_the_tests_of_the_manual_and_never_touches_the_real_database(tmp_path, empty_url):
     def sessions():
         return query(empty_url, "SELECT sessions FROM pg_stat_database WHERE datname = current_database()")[0][0]

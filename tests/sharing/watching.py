@@ -5,7 +5,8 @@ from tests.support.waiting import wait_until
 
 
 def limit(app, name="api"):
-    return next(each for each in overview.limits(app.backend.db) if each.name == name)
+    """A worker that has just started may not have declared it yet."""
+    return wait_until(lambda: next((each for each in overview.limits(app.backend.db) if each.name == name), None))
 
 
 def queue(app, name="default"):

@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 
 import psycopg2
+import pytest
 
 from fanout_core import Fanout
 from fanout_core.model.states import Outcome
@@ -103,6 +104,7 @@ def test_counters_that_differ_from_rows_and_the_advice_works(scene):
     assert troubles(scene.db, "counters") == [third]
 
 
+@pytest.mark.slow
 def test_old_transactions_are_named_without_their_text():
     with throwaway_server(max_prepared_transactions=1, autovacuum="off") as server:
         url = server.create_database()

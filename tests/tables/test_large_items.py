@@ -26,6 +26,7 @@ def test_the_limit_is_4_mib_and_that_of_params_stays(echo):
         echo.submit([1], params={"p": "x" * 70_000})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sync", "async", "batch", "async batch"])
 def test_claims_stay_small_and_handlers_get_it_all(app, monkeypatch, kind):
     def answer(given, ctx):
@@ -65,6 +66,7 @@ def test_a_run_whose_data_is_replaced_before_it_has_it_calls_no_handler(app, mon
     assert (task.run(progress=False).status().succeeded, seen) == (1, ["new"])
 
 
+@pytest.mark.slow
 def test_pages_and_searches_take_a_few_at_a_time(app, url, echo):
     task = echo.submit(large(30))
     assert len(items.page(app.backend.db, int(task.id), state=None, after=-1, limit=1000)) == 4

@@ -43,6 +43,7 @@ def test_events_start_with_the_present_and_end_after_on_finish(app, job):
     assert later[0].data["state"] == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("after", "missed", "first_line"),
     [(None, [], 7), (6, [], 7), (5, [1], 7), (0, [6], 7), (9000, [], 9001), (10**12, [None], 7)],

@@ -119,6 +119,7 @@ def test_documents_come_from_a_bucket_or_an_upload_and_the_root_confines_http(bu
         assert [error for path, error in errors.items() if paths[path] not in error] == []
 
 
+@pytest.mark.slow
 def test_uploads_are_kept_in_a_bucket_until_their_task_is_deleted(bucket, app, monkeypatch):
     monkeypatch.setenv("FANOUT_UPLOADS", f"{bucket}/uploads")
     declare_reader(app)

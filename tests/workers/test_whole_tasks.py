@@ -188,6 +188,7 @@ def test_a_malformed_answer_is_retried(folder, llm, monkeypatch):
     assert (item.attempts, item.result["fields"]["date"]) == (2, "2025-11-03")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "calls"),
     [(refusal(401), 1), (refusal(429, code="insufficient_quota"), 1), (refusal(403), 2), (refusal(400), 2)],
@@ -219,6 +220,7 @@ def test_nothing_is_sent_without_fields_or_without_a_setting(folder, llm, parsed
     assert (llm.requests, len(parsed)) == ([], 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fields", ["date", ["date"], {"date": "when it was sent"}, [{"name": "date"}]])
 def test_params_as_earlier_releases_stored_them_still_run_and_match_their_key(folder, monkeypatch, fields):
     params = {"folder": str(folder / "invoices/2026"), "fields": fields}
