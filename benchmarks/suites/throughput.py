@@ -19,7 +19,7 @@ def run(bench: Bench) -> list[Figure]:
         with bench.warm("fanout", cap=CAP) if name == CAPPED else bench.warm(name) as deployment:
             rates[name].samples.append(deployment.run(items).rate)
 
-    figures = [*rates.values(), *lead_over_best_peer(rates, Target(">=", 10, every=True))]
+    figures = [*rates.values(), *lead_over_best_peer(rates, Target(">=", 12, every=True))]
     if {"fanout", "pgqueuer-sets"} <= rates.keys():
         figures.append(
             ratio(f"{measure}: lead over an expert", rates["fanout"], rates["pgqueuer-sets"], Target(">", 1))
