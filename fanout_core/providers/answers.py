@@ -141,15 +141,17 @@ def _shown_to_be_bad(given: list[Given], error: BaseException) -> list[Given]:
 
 def _suspects(run: Run, given: list[Given]) -> list[Given]:
     """The last answer. If a new one has not helped, also those that came side by side with it, and at last them all."""
-    tries, retries_left = times_discarded(run, given[-1].name), run.policy.retries - run.claim.attempt + 1
-    if not tries or (retries_left <= 0 and not run.notes.progressed):
-        return given[-1:]
-    if tries % 4 == 3 or retries_left + run.notes.progressed <= 1:
-        return given
     side_by_side: dict[object, Given] = {}
     for each in reversed(given):
         if side_by_side.setdefault(each.runner, each) is not each:
             break
+    # Which of those comes last is chance, so a new answer to any of them counts.
+    tries = max(times_discarded(run, each.name) for each in side_by_side.values())
+    retries_left = run.policy.retries - run.claim.attempt + 1
+    if not tries or (retries_left <= 0 and not run.notes.progressed):
+        return given[-1:]
+    if tries % 4 == 3 or retries_left + run.notes.progressed <= 1:
+        return given
     return list(side_by_side.values())
 
 
