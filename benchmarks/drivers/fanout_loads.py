@@ -49,7 +49,7 @@ def economy(app: Fanout) -> None:
 
         create = Anthropic(base_url=url, api_key=vendor["key"], http_client=llm.client()).messages.create
 
-    @app.job("load", backoff=1)
+    @app.job("load", queue="bench", backoff=1)
     def load(item: Item, ctx: Context) -> Result:
         text = random.Random(item.data).randbytes(option("prompt_bytes") // 2).hex()
         for turn in ("first", "second"):

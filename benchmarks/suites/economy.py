@@ -6,6 +6,8 @@ from collections import Counter
 from contextlib import closing, suppress
 from typing import Any
 
+import psutil
+
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.figures import Figure, Target
@@ -32,10 +34,20 @@ def _shop() -> Any:
     return shop
 
 
+def _own_megabytes(server: psutil.Process) -> float:
+    """The most that any of Postgres's processes holds now, apart from the buffers that they share."""
+    most = 0
+    for process in server.children():
+        with suppress(psutil.NoSuchProcess):
+            memory = process.memory_info()
+            most = max(most, memory.rss - memory.shared)
+    return most / 1e6
+
+
 def _measure(bench: Bench, protocol: str, items: int) -> list[Figure]:
     from tests.support.vendor import KEY, MODEL, PRICE, PRICES
 
-    peak = 0.0
+    peak = in_postgres = 0.0
     with closing(_shop()) as shop:
         vendor = {"url": shop.url, "protocol": protocol, "key": KEY, "model": MODEL, "prices": PRICES}
         with bench.warm("fanout", load="economy", vendor=vendor, prompt_bytes=PROMPT_BYTES) as deployment:
@@ -46,6 +58,7 @@ def _measure(bench: Bench, protocol: str, items: int) -> list[Figure]:
                 with suppress(TimeoutError):
                     task.wait(1)
                 peak = max(peak, *map(peak_megabytes, deployment.worker_processes()))
+                in_postgres = max(in_postgres, _own_megabytes(psutil.Process(bench.postgres.pid)))
             seconds, spent = time.monotonic() - started, task.status().spent["usd"]
             deployment.results([task], items)
         if shop.leftovers or len(shop.paid) != CALLS * items:
@@ -59,6 +72,7 @@ def _measure(bench: Bench, protocol: str, items: int) -> list[Figure]:
                 "Batches in a round, over the fewest", protocol, "x", Target("<=", 2), [max(rounds.values()) / fewest]
             ),
             Figure("Peak resident memory of a worker's process", protocol, "MB", Target("<", 400), [peak]),
+            Figure("Most memory of its own in a Postgres process", protocol, "MB", Target("<", 400), [in_postgres]),
             Figure(f"{items:,} items of {CALLS} calls", protocol, "s", None, [seconds]),
         ]
 
