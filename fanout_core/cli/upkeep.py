@@ -31,7 +31,7 @@ def sweep(
     """Repair what can be repaired and close what is stuck, in one pass. Safe beside workers and other sweeps."""
     with options.open_app(app_spec) as app:
         report = upkeep.sweep(app.backend.db, stuck_after, keep_days)
-        scheduling.announce(app.backend, app.declared_schedules)
+        scheduling.announce(app.backend, app.declared_schedules, app_spec)
     if as_json:
         display.show(json.dumps(asdict(report)))
     else:

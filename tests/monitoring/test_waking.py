@@ -79,14 +79,51 @@ def test_a_schedule_that_was_removed_does_not_keep_a_pool_awake(app, job, url, d
     assert demand() == 0
 
 
+@pytest.mark.parametrize(("swept_with", "wanted"), [("jobs:app", 0), ("another:app", 1)])
+def test_a_schedule_that_was_removed_with_its_queue_wakes_no_pool(app, job, demand, swept_with, wanted):
+    """No worker of that queue will ever come to pass over the tick."""
+    app.schedule("gone", "job", cron=cron_in(app, hours=12), items=[])
+    check(app, days_ago=1)
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
+    assert demand() == 1
+    scheduling.announce(app.backend, {}, swept_with)
+    assert demand() == wanted
+
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
+    assert demand() == 1, "the deploy was rolled back"
+
+
+def test_a_schedule_that_an_old_worker_still_runs_is_withdrawn_once_that_has_gone(app, job, url, demand):
+    app.schedule("gone", "job", cron=cron_in(app, minutes=3), items=[], catch_up=False)
+    check(app)
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
+    scheduling.announce(app.backend, {}, "jobs:app")
+    assert demand() == 1
+    query(url, "UPDATE fanout.schedule SET checked_at = checked_at - interval '5 minutes'")
+    scheduling.announce(app.backend, {}, "jobs:app")
+    assert demand() == 0
+
+
+def test_a_removed_schedule_is_remembered_until_a_week_after_its_next_tick(app, job, url):
+    app.schedule("rare", "job", cron=cron_in(app, hours=12), items=[])
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
+    query(url, "UPDATE fanout.schedule SET checked_at = checked_at - interval '25 days'")
+    scheduling.announce(app.backend, {}, "jobs:app")
+    upkeep.sweep(app.backend.db)
+    assert [each.name for each in app.schedules()] == ["rare"]
+    query(url, "UPDATE fanout.schedule SET next_at = next_at - interval '8 days'")
+    upkeep.sweep(app.backend.db)
+    assert app.schedules() == []
+
+
 def test_the_sweeper_announces_what_was_deployed_while_no_worker_ran(app, job, url, demand):
     app.schedule("new", "job", cron=cron_in(app, hours=12), items=[])
-    scheduling.announce(app.backend, app.declared_schedules)
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
     assert ([each.name for each in app.schedules()], demand()) == (["new"], 0)
 
     # As if it had had other times, by which nothing was due since a worker last ran.
     query(url, "UPDATE fanout.schedule SET cron = '0 0 1 1 *', checked_at = checked_at - interval '1 day'")
-    scheduling.announce(app.backend, app.declared_schedules)
+    scheduling.announce(app.backend, app.declared_schedules, "jobs:app")
     assert demand() == 1
     check(app)
     assert len(list(app.tasks())) == 1

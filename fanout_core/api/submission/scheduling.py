@@ -82,14 +82,15 @@ def run_due(backend: Backend, declared: Mapping[str, Schedule], now: datetime, *
         _mark_checked(backend, schedule, now)
 
 
-def announce(backend: Backend, declared: Mapping[str, Schedule]) -> None:
-    """Store the schedules that no worker is running, and make no task. A deploy may have come while none ran."""
+def announce(backend: Backend, declared: Mapping[str, Schedule], app_spec: str) -> None:
+    """Store what a deploy may have added, changed or removed while no worker ran, and make no task."""
     stored, now = schedules.progress(backend.db), sweeping.now(backend.db)
     for name, schedule in declared.items():
         if name not in stored:
             _mark_checked(backend, schedule, now)
         elif now - stored[name].checked_at > SILENCE:
             _mark_checked(backend, schedule, stored[name].checked_at)
+    schedules.record_announced(backend.db, app_spec, list(declared))
 
 
 def _mark_checked(backend: Backend, schedule: Schedule, now: datetime) -> None:

@@ -72,6 +72,17 @@ def mark_checked(db: Database, name: str, job: str, cron: Cron, now: datetime, *
     )
 
 
+def record_announced(db: Database, app_spec: str, names: list[str]) -> None:
+    """Record all of this app's schedules. One that it had before, and that no worker runs, then wakes no pool."""
+    db.write(
+        """UPDATE fanout.schedule SET announced_by = %(app)s
+           WHERE name = ANY (%(names)s) AND announced_by IS DISTINCT FROM %(app)s;
+           UPDATE fanout.schedule SET announced_by = NULL, wake_at = NULL
+           WHERE name <> ALL (%(names)s) AND announced_by = %(app)s AND checked_at < now() - %(silence)s""",
+        {"app": app_spec, "names": names, "silence": SILENCE},
+    )
+
+
 def record_task(db: Database, name: str, tick: datetime, task_id: int) -> None:
     db.write(
         """UPDATE fanout.schedule SET last_at = %(tick)s, last_task = %(task)s
@@ -111,7 +122,7 @@ def _status(values: list[Any]) -> ScheduleStatus:
 def forget_removed(db: Database) -> None:
     """Silence alone does not show that a schedule was removed, since its pool may be at zero until the next tick.
 
-    A tick that a worker of its queue has passed over does.
+    A tick that a worker of its queue has passed over does, even if the sweeper's app never had the schedule.
     """
     db.write(
         """UPDATE fanout.schedule s SET wake_at = NULL
@@ -122,6 +133,6 @@ def forget_removed(db: Database) -> None:
     )
     db.write(
         """DELETE FROM fanout.schedule
-           WHERE checked_at < now() - %(age)s AND (wake_at >= now() - %(age)s) IS NOT TRUE""",
+           WHERE checked_at < now() - %(age)s AND (next_at >= now() - %(age)s) IS NOT TRUE""",
         {"age": _FORGET_AFTER},
     )
