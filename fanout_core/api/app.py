@@ -42,7 +42,7 @@ from fanout_core.model.states import TaskState, parse_state
 from fanout_core.model.uploads import check_endings
 from fanout_core.model.values import Item, TaskStatus
 from fanout_core.providers.economy import take_turn as economy_turn
-from fanout_core.providers.provider import Provider, check_fallback, check_prices, check_url
+from fanout_core.providers.provider import Provider, check_connection, check_fallback, check_prices, check_url
 from fanout_core.runtime import actors
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.run.definition import Definition
@@ -152,12 +152,14 @@ class Fanout:
         api_key: str | Callable[[], str] | None = None,
         model: str | None = None,
         fallback: Provider | None = None,
+        connection: Mapping[str, Any] | None = None,
     ) -> Provider:
         """Declare a limit whose calls Fanout makes, stores and prices. Give its `client()` to an SDK.
 
         `tokens` is a rate, such as "2000000/minute". `prices` are US dollars for a million tokens, by model.
         With `cache`, in seconds, the job's tasks in the same group share the answers to the same requests.
         A `fallback` takes the calls while this provider is held, at its own `url`, with its `api_key` and `model`.
+        `connection` has httpx2's `proxy`, `verify`, `cert` or `trust_env`, for its clients and its batches alike.
         A 401 pauses the task, and so does a 402 unless there is a fallback.
         """
         if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
@@ -174,6 +176,7 @@ class Fanout:
             api_key,
             model,
             None if fallback is None else check_fallback(fallback),
+            check_connection({} if connection is None else connection),
         )
         pause_on = pause_on if pause_on is not None else (401,) if fallback else (401, 402)
         self.limit(name, concurrency, rate, burst=burst, per_group=per_group, patience=patience, pause_on=pause_on)

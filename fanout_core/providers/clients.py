@@ -9,10 +9,11 @@ from typing import Any
 import httpx2
 
 from fanout_core.model.calls import Answer
-from fanout_core.model.errors import OutsideRun
+from fanout_core.model.errors import InvalidInput, OutsideRun
 from fanout_core.providers.call import ProviderCall
 from fanout_core.providers.pools import Pools
-from fanout_core.providers.provider import Provider
+from fanout_core.providers.provider import CONNECTION, Provider
+from fanout_core.providers.redirects import guarded
 from fanout_core.providers.waits import Awaiting, Blocking
 from fanout_core.runtime.claim import current_claim
 from fanout_core.runtime.run.run import Run, current_run
@@ -32,8 +33,8 @@ os.register_at_fork(after_in_child=_note_fork)
 class Client(httpx2.Client):
     def __init__(self, provider: Provider, options: dict[str, Any]) -> None:
         self._provider = provider
-        self._pools = Pools(options) if options else provider.pools
-        super().__init__(**self._pools.options)
+        self._pools = _pools_for(provider, options)
+        super().__init__(**guarded(self._pools.options, awaits=False))
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if (run := _run_of_caller(self._provider)) is None:
@@ -51,8 +52,8 @@ class Client(httpx2.Client):
 class AsyncClient(httpx2.AsyncClient):
     def __init__(self, provider: Provider, options: dict[str, Any]) -> None:
         self._provider = provider
-        self._pools = Pools(options) if options else provider.pools
-        super().__init__(**self._pools.options)
+        self._pools = _pools_for(provider, options)
+        super().__init__(**guarded(self._pools.options, awaits=True))
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if (run := _run_of_caller(self._provider)) is None:
@@ -65,6 +66,16 @@ class AsyncClient(httpx2.AsyncClient):
         await super().aclose()
         for client in self._pools.idle(asyncio.get_running_loop()) if self._pools is not self._provider.pools else ():
             await client.aclose()
+
+
+def _pools_for(provider: Provider, options: dict[str, Any]) -> Pools:
+    if provider.url and provider.api_key and (name := next((each for each in CONNECTION if each in options), None)):
+        raise InvalidInput(
+            f"Fanout sends requests of its own to the provider {provider.name!r}, and they need `{name}` too; "
+            f"give it as app.provider(..., connection={{{name!r}: ...}}), and not to a client",
+            name,
+        )
+    return Pools({**provider.connection, **options}) if options else provider.pools
 
 
 def _run_of_caller(provider: Provider) -> Run | None:

@@ -13,6 +13,8 @@ from typing import Any
 
 import httpx2
 
+from fanout_core.providers.redirects import guarded
+
 _POOL_SIZE = 4
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # A call that times out may be paid for all the same.
 
@@ -37,7 +39,7 @@ class Pools:
         try:
             client = free.pop()
         except IndexError:
-            client = (httpx2.AsyncClient if loop else httpx2.Client)(**self.options)
+            client = (httpx2.AsyncClient if loop else httpx2.Client)(**guarded(self.options, awaits=bool(loop)))
             free += [client] * (_POOL_SIZE - 1)
         try:
             yield client

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fanout_core.providers.pools import Pools
 
 _PRICE_NAMES = {"input", "output", "cached_input"}
+CONNECTION = ("proxy", "verify", "cert", "trust_env")  # The options of a client that say how to reach a provider.
 
 
 class BadKey(PauseTask):
@@ -36,11 +37,13 @@ class Provider:
     api_key: str | Callable[[], str] | None = field(default=None, repr=False, compare=False)
     model: str | None = None
     fallback: "Provider | None" = None
+    connection: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def client(self, **options: Any) -> "httpx2.Client":
         """An HTTP client for an SDK, or for any JSON API. Outside a handler it is an ordinary client.
 
-        The options are those of `httpx2.Client`. Its timeout is ten minutes, and it follows redirects.
+        The options are those of `httpx2.Client`. Its timeout is ten minutes, and it follows redirects, though
+        it takes no key and no body to another origin.
         """
         from fanout_core.providers.clients import Client
 
@@ -68,10 +71,10 @@ class Provider:
 
     @cached_property
     def pools(self) -> "Pools":
-        """The connections of its clients that have no options, and of the calls that it takes as a fallback."""
+        """The connections of its clients that have no options, of its batches, and of its calls as a fallback."""
         from fanout_core.providers.pools import Pools
 
-        return Pools({})
+        return Pools(dict(self.connection))
 
     def key(self) -> str | None:
         """One that is read from a file often ends in a newline, and an HTTP client quotes a header that it refuses."""
@@ -104,6 +107,12 @@ def check_url(url: object) -> str:
     if not (parts and parts.scheme in ("http", "https") and parts.hostname):
         raise InvalidInput(f"a provider's url must start with http:// or https:// and a host, not {url!r:.200}", "url")
     return str(url)
+
+
+def check_connection(given: object) -> dict[str, Any]:
+    if not (isinstance(given, Mapping) and {*given} <= {*CONNECTION}):  # It is not shown: a proxy may have a password.
+        raise InvalidInput(f"connection must be a dict with any of {', '.join(CONNECTION)}", "connection")
+    return dict(given)
 
 
 def check_fallback(fallback: object) -> Provider:

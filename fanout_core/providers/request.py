@@ -12,6 +12,7 @@ from fanout_core.model.encoding import MAX_DEPTH, dumps
 from fanout_core.model.masking import MASK, mask
 from fanout_core.providers import protocols
 from fanout_core.providers.provider import Provider
+from fanout_core.providers.redirects import FIRST_URL
 
 _LONG = 2048  # Characters. A longer string is a document or a file, and is not searched for credentials.
 _FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_\r\n-]++")
@@ -112,7 +113,8 @@ class Request:
 
     def _rebuilt(self, url: httpx2.URL, headers: list[tuple[str, str]], fields: dict[str, Any]) -> httpx2.Request:
         content = self.http.content if fields is self.fields else dumps(fields).encode()
-        return httpx2.Request(self.http.method, url, headers=headers, content=content, extensions=self.http.extensions)
+        extensions = {**self.http.extensions, FIRST_URL: url}
+        return httpx2.Request(self.http.method, url, headers=headers, content=content, extensions=extensions)
 
     def _shortened(self, value: Any, depth: int, name: str = "") -> Any:
         if isinstance(value, str):

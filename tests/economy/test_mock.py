@@ -41,7 +41,8 @@ def test_openais_sdk(shop):
     assert client.batches.cancel(cancelled.id).status == "cancelling"
     assert client.batches.retrieve(failed.id).errors.data[0].code == "token_limit_exceeded"
     assert [each.status for each in client.batches.list()] == ["failed", "cancelled", "completed"]
-    assert [client.files.delete(each.id).deleted for each in list(client.files.list(purpose="batch"))] == [True] * 4
+    assert [each.id for each in client.files.list(purpose="batch")] == [file.id]
+    assert [client.files.delete(each.id).deleted for each in list(client.files.list())] == [True] * 4
 
 
 def test_anthropics_sdk(shop):

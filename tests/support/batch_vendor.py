@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
@@ -26,8 +26,13 @@ _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
     402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
     429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
 }
+_PAGING = {False: ("after", 100), True: ("after_id", 1000)}  # For OpenAI's batches, and for Anthropic's.
 HANG_UP = httpx2.Response(599)
 
 
@@ -66,7 +71,7 @@ class BatchVendor:
     most_requests, most_bytes = {"openai": 50_000, "anthropic": 100_000}, {"openai": 200e6, "anthropic": 256e6}
     queue, done_by_cancel = float("inf"), 0
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.vendor, self.batches, self.files, self.plain = Vendor(), [], {}, []
         self.before = self.after = lambda method, path: None
         self.held = self.fate = self.invalid = lambda what: None
@@ -78,7 +83,7 @@ class BatchVendor:
             disable_nagle_algorithm = True
 
             def do_POST(self):
-                path, _, query = self.path.partition("?")
+                _, _, path, query, _ = urlsplit(self.path)  # As a proxy, it is given whole addresses.
                 content, left = tempfile.TemporaryFile(), int(self.headers.get("content-length", 0))  # noqa: SIM115
                 response = outer.before(self.command, path)
                 while left and (chunk := self.rfile.read(min(left, 1 << 20))):
@@ -104,7 +109,9 @@ class BatchVendor:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None if isinstance(sys.exception(), OSError) else traceback.print_exc()
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     @property
@@ -144,12 +151,12 @@ class BatchVendor:
                 return refusal(400, "anthropic-version: header is required")
             kind, name, action = [*path.removeprefix("/v1/").removeprefix("messages/").split("/"), None, None][:3]
             if kind == "files":
-                return self._serve_files(method, name, headers, content)
+                return self._serve_files(method, name, query, headers, content)
             if method == "POST" and not name:
                 return (self._make_anthropics if anthropics else self._make_openais)(headers, content)
             known = [batch for batch in self.batches[::-1] if batch.is_anthropics == anthropics and not batch.deleted]
             if not name:
-                return _page([self._show(batch) for batch in known], query)
+                return _page([self._show(batch) for batch in known], query, *_PAGING[anthropics])
             if not (batch := next((each for each in known if each.id == name), None)):
                 return refusal(404, "no such batch")
             if action == "cancel" and batch.status == "in_progress":
@@ -165,7 +172,7 @@ class BatchVendor:
                 )
             return httpx2.Response(200, json=self._show(batch))
 
-    def _serve_files(self, method, name, headers, content):
+    def _serve_files(self, method, name, query, headers, content):
         if method == "POST":
             boundary, head = b"--" + headers.get_boundary().encode(), b""
             lines = tempfile.TemporaryFile()  # noqa: SIM115
@@ -175,10 +182,11 @@ class BatchVendor:
             if b'name="purpose"\r\n\r\nbatch\r\n' not in head or lines.tell() > self.most_bytes["openai"]:
                 lines.close()
                 return refusal(400, "a batch's file needs its purpose, and may not be so large")
-            name = self._keep(re.search(b'filename="(.*)"', head)[1].decode(), lines)
+            name = self._keep(re.search(b'filename="(.*)"', head)[1].decode(), "batch", lines)
             return httpx2.Response(200, json=self.files[name][0])
         if not name:
-            return _page([about for about, _ in self.files.values()], {"limit": 10_000})
+            listed = [about for about, _ in self.files.values() if query.get("purpose") in (None, about["purpose"])]
+            return _page(listed[::-1], query, "after", 10_000)
         if name not in self.files:
             return refusal(404, "no such file")
         if method == "DELETE":
@@ -187,16 +195,19 @@ class BatchVendor:
         self.files[name][1].seek(0)
         return httpx2.Response(200, content=self.files[name][1].read())
 
-    def _keep(self, filename, lines):
+    def _keep(self, filename, purpose, lines):
         name = f"file-{next(self._numbers)}"
         about = {"id": name, "object": "file", "bytes": lines.tell(), "created_at": int(time.time())}
-        self.files[name] = about | {"filename": filename, "purpose": "batch", "status": "processed"}, lines
+        self.files[name] = about | {"filename": filename, "purpose": purpose, "status": "processed"}, lines
         return name
 
     def _make_openais(self, headers, content):
         about = json.load(content)
         if about["input_file_id"] not in self.files or about["completion_window"] != "24h":
             return refusal(400, "no such file or window")
+        labels = about.get("metadata") or {}
+        if len(labels) > 16 or any(len(name) > 64 or len(value) > 512 for name, value in labels.items()):
+            return refusal(400, "too much metadata")
         batch = Batch(f"batch_{next(self._numbers)}", self.files[about["input_file_id"]][1], 0, headers, about)
         errors, names, models, inputs = [], set(), set(), 0
         for request in batch.requests():
@@ -227,7 +238,7 @@ class BatchVendor:
         requests = json.load(content)["requests"]
         if content.tell() > self.most_bytes["anthropic"] or len(requests) > self.most_requests["anthropic"]:
             return refusal(413, "too large")
-        if len({each["custom_id"] for each in requests if re.fullmatch(r"[\w-]{1,64}", each["custom_id"])}) < len(
+        if len({each["custom_id"] for each in requests if re.fullmatch(r"(?a)[\w-]{1,64}", each["custom_id"])}) < len(
             requests
         ):
             return refusal(400, "a custom_id is bad, or is used twice")
@@ -264,7 +275,7 @@ class BatchVendor:
             if results and not batch.is_anthropics:
                 lines = tempfile.TemporaryFile()  # noqa: SIM115
                 lines.writelines(line + b"\n" for line in results)
-                batch.about[name] = self._keep(f"{batch.id}_{name}.jsonl", lines)
+                batch.about[name] = self._keep(f"{batch.id}_{name}.jsonl", "batch_output", lines)
 
     def _show(self, batch):
         if not batch.is_anthropics:
@@ -305,14 +316,15 @@ def _anthropics_line(response, fate):
         "type": _ERROR_TYPES.get(response.status_code, "api_error"),
         "message": response.json()["error"]["message"],
     }
-    return {"result": {"type": "errored", "error": {"type": "error", "error": error}}}
+    return {"result": {"type": "errored", "error": {"type": "error", "error": error, "request_id": None}}}
 
 
-def _page(listed, query):
+def _page(listed, query, cursor, most):
     """A page holds few, whatever was asked for, so that clients must follow the cursor."""
-    after = query.get("after") or query.get("after_id")
+    after, limit = query.get(cursor), int(query.get("limit", 20))
+    if not 1 <= limit <= most:
+        return refusal(400, f"limit must be from 1 to {most}")
     rest = listed[[each["id"] for each in listed].index(after) + 1 :] if after else listed
-    limit = int(query.get("limit", 20))
-    page = rest[: limit if limit > 1000 else min(limit, 2)]
+    page = rest[: min(limit, 2)]
     ends = {"first_id": page[0]["id"], "last_id": page[-1]["id"]} if page else {}
     return httpx2.Response(200, json={"object": "list", "data": page, "has_more": len(page) < len(rest)} | ends)

@@ -153,8 +153,9 @@ class Protocol(ABC):
         self, method: str, path: str, params: Any = None, headers: Any = None, **options: Any
     ) -> Iterator[httpx2.Response]:
         url, headers = self.url(path).copy_merge_params(params or {}), {**self._signed.headers, **(headers or {})}
+        options["follow_redirects"] = method == "GET"  # An order's body can be read only once.
         with self._pools.borrowed(None) as client, client.stream(method, url, headers=headers, **options) as response:
-            if response.status_code >= 400:
+            if response.status_code >= 300:
                 response.read()
                 answer = answer_to(self._signed, response)
                 raise (Missing if answer.status == 404 else HttpError)(answer.status, answer.headers, answer.body)
