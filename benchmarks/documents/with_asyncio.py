@@ -1,4 +1,7 @@
-"""A careful script in one process: a semaphore, two limiters, retries, and a journal from which a restart resumes."""
+"""A careful script in one process: a semaphore, two limiters, retries, and a journal from which a restart resumes.
+
+The journal is not synced to disk.
+"""
 
 import asyncio
 import json

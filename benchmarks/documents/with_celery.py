@@ -1,4 +1,9 @@
-"""Celery on Redis, with a pool of threads: a chain of two tasks, so that a retry repeats only its own call."""
+"""Celery on Redis, with a pool of threads: a chain of two tasks, so that a retry repeats only its own call.
+
+It departs from Celery's docs in two ways. They suggest the gevent pool for such work, but with that pool an idle worker
+does not take a dead one's messages back from Redis. They also suggest `rate_limit`, but with a pool of threads and a
+long queue that let through only about two calls a second.
+"""
 
 import threading
 import time

@@ -1,4 +1,7 @@
-"""DBOS: an async workflow for each document, with a step for each paid call, on a queue with a rate limit."""
+"""DBOS: an async workflow for each document, with a step for each paid call, on a queue with a rate limit.
+
+Its limiter counts starts and not tokens, so it is given the rate that the mean document allows.
+"""
 
 from contextlib import suppress
 

@@ -24,6 +24,7 @@ WORKERS = 2
 AT_ONCE = 500  # Documents for each worker. One alone can then use the whole of the provider's limits.
 
 # Enough to outlast the outage. Delays are in seconds, and double from the first to the longest.
+# That is also the longest gap between Fanout's probes of an outage.
 RETRIES = 20
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 3
