@@ -20,6 +20,7 @@ test-slow: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
 
 # Both of those again, with each dependency at the lowest version that pyproject.toml allows.
+# The tests of LiteLLM's and Gemini's clients skip, because those two need newer versions.
 test-minimums: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUMS)

@@ -1,4 +1,16 @@
-"""dramatiq-pg's broker on its table, with Fanout's consumer. docs/architecture.md says what is replaced, and why."""
+"""dramatiq-pg's broker on its table, with Fanout's consumer.
+
+The rest of dramatiq-pg 0.12 is replaced, because it:
+
+- holds a session lock for each message, which exhausts lock memory under a backlog and breaks behind a pooler.
+  Fanout holds claims in rows, under a lease.
+- uses four connections for each queue, from a pool that raises. Fanout uses at most five for a process.
+- sleeps when its prefetch is full, and looks for crashed messages only when idle.
+- enqueues retries from middleware, whose errors are swallowed. Fanout writes a retry with its acknowledgement.
+- upserts a repeated id, so that a finished message runs again.
+- keeps delayed messages in one worker's memory. Fanout keeps the due time in the row.
+- stores `mtime` as UTC wall time, which is wrong in other zones.
+"""
 
 import itertools
 import time

@@ -34,7 +34,9 @@ _POLL = 1.0  # Seconds between looks at every queue, in case a notification was 
 _SOON = 0.1  # Seconds between tries while waiting for a lease.
 _AGAIN = 0.02  # Seconds until a second look. A small task is not announced if it is submitted behind waiting messages.
 _BATCH_BYTES = 4 * 1024 * 1024  # A set is copied several times on its way to the database.
-_MOST_TASKS = 100  # In a set. Each costs about a millisecond, and the rows of all stay locked until the commit.
+# In a set. Each costs about a millisecond, and the rows of all stay locked until the commit.
+# With 1,000 open tasks, larger sets made processes wait for each other for seconds.
+_MOST_TASKS = 100
 _LOG_BACKLOG = 10_000  # A task keeps no more events than this anyway.
 _LOG_BATCH = 500
 

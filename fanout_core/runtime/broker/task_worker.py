@@ -1,4 +1,7 @@
-"""A Dramatiq Worker for one task, on threads of the program that wants it done."""
+"""A Dramatiq Worker for one task, on threads of the program that wants it done.
+
+It claims by its task's range of ids, so it needs no index, but each claim steps over the task's delayed messages.
+"""
 
 import dramatiq
 
