@@ -36,7 +36,10 @@ export function send(method, path, body, signal) {
   return request(path, { method, body: text, signal, headers: { "Content-Type": "application/json" } });
 }
 
-/** JSON.parse, except that a whole number past 2^53, such as a 64-bit id, keeps its digits for JSON.stringify. */
+/**
+ * JSON.parse, except that a whole number past 2^53, such as a 64-bit id, keeps its digits for JSON.stringify.
+ * A browser that lacks JSON.rawJSON rounds it, which matters when a rerun copies the params.
+ */
 export function parse(text) {
   return JSON.parse(text, (_key, value, context) =>
     typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context

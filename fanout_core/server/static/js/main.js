@@ -1,4 +1,8 @@
 // Signing in and out, and showing the view that the URL names.
+//
+// The page's files are served as they are, with no build step, and formatted by Prettier with `--print-width 120`.
+// Every element is made by `h` in dom.js, and the content security policy forbids inline scripts and styles.
+// `pytest -m slow tests/page` drives the page with Playwright, in the `chromium` on PATH.
 
 import { get, send, session } from "./api.js";
 import { h } from "./dom.js";

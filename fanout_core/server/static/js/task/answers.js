@@ -1,4 +1,4 @@
-// Results that have `fields`, as values beside their quotations. See "Answers" in docs/web-page.md for the shape.
+// Results that have `fields`, as values beside their quotations. docs/web-page.md#checking-answers has the shape.
 
 import { h } from "../dom.js";
 import { isObject, sentence, shorten } from "../format.js";
