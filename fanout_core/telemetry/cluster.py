@@ -21,16 +21,21 @@ PATIENCE = 4.0  # Seconds. With a connection attempt's 3, a scrape ends inside P
 # A metric's name, the field that it reports, and its help. A field of None, "no bound", is reported as +Inf.
 _QUEUE_GAUGES = (
     ("fanout_queue_cap", "concurrency", "The most items that may run at once, across all workers."),
-    ("fanout_queue_ready", "ready", "Items and ordinary messages that are due and unclaimed."),
+    (
+        "fanout_queue_ready",
+        "ready",
+        "Items and ordinary messages that are due and unclaimed. "
+        "Past 10,000 of a job, it comes from the tasks' counters, and includes items that are not yet queued.",
+    ),
     ("fanout_queue_delayed", "delayed", "Messages in backoff or delayed, and items that sleep or wait for a subtask."),
-    ("fanout_queue_running", "running", "Claims that count against the cap."),
-    ("fanout_queue_control", "control", "Managers and on_finish calls that are due or running."),
+    ("fanout_queue_running", "running", "Claims that count against the cap, a batch as one. It can pass the threads."),
+    ("fanout_queue_control", "control", "Managers and hooks that are due or running, and tasks with parents to wake."),
     ("fanout_queue_items_left", "items_left", "Items with no outcome yet, in tasks that are not paused or ending."),
     ("fanout_queue_demand", "demand", "Threads that the queue could keep busy now."),
-    ("fanout_queue_oldest_wait_seconds", "oldest_wait", "How long the oldest due message has waited."),
+    ("fanout_queue_oldest_wait_seconds", "oldest_wait", "The oldest due message's wait. It grows during a large task."),
     ("fanout_queue_stalled_seconds", "stalled_for", "How long due work has waited with no item claimed."),
-    ("fanout_queue_workers", "workers", "Live workers that take work from the queue."),
-    ("fanout_queue_threads", "threads", "Threads of those workers."),
+    ("fanout_queue_workers", "workers", "Live workers that take work from the queue, and are not draining."),
+    ("fanout_queue_threads", "threads", "Threads of those workers, which other queues may share."),
 )
 _LIMIT_GAUGES = (
     ("fanout_limit_concurrency", "concurrency", "The most handlers that may hold the limit at once."),
@@ -38,7 +43,7 @@ _LIMIT_GAUGES = (
     ("fanout_limit_waiting", "waiting", "Handlers that wait for the limit."),
     ("fanout_limit_shut_seconds", "shut_for", "What is left of a provider's Retry-After."),
     ("fanout_limit_found_rate", "found_rate", "Units each second that 429s have lowered the pace to."),
-    ("fanout_limit_groups", "active_groups", "Groups that use a limit which each has to itself."),
+    ("fanout_limit_groups", "active_groups", "Groups of a per_group limit that are held or called in the last minute."),
 )
 _ECONOMY_GAUGES = (
     ("fanout_economy_batches", "A provider's batches that are out."),
@@ -95,7 +100,10 @@ def _queues(db: Executor) -> Iterator[Metric]:
     yield from _gauges(_QUEUE_GAUGES, "queue", queues)
     tasks = {(queue.name, str(state)): 0 for queue in queues for state in TaskState} | overview.task_counts(db)
     yield _filled(
-        GaugeMetricFamily("fanout_tasks", "Open tasks, and those closed in 24 hours.", labels=("queue", "state")), tasks
+        GaugeMetricFamily(
+            "fanout_tasks", "Open tasks and subtasks, and those closed in 24 hours.", labels=("queue", "state")
+        ),
+        tasks,
     )
 
 
@@ -113,7 +121,11 @@ def _limits(db: Executor) -> Iterator[Metric]:
         {(each.name, reason): number for each in limits for reason, number in each.held_by.items()},
     )
     yield _filled(
-        GaugeMetricFamily("fanout_limit_outage_seconds", "How long the provider has been down.", labels=("limit",)),
+        GaugeMetricFamily(
+            "fanout_limit_outage_seconds",
+            "How long the provider has been down, even past the limit's patience.",
+            labels=("limit",),
+        ),
         {(each.name,): each.outage.seconds if each.outage else 0 for each in limits},
     )
     yield _filled(

@@ -32,7 +32,11 @@ class Series(NamedTuple):
     help: str
 
 
-OUTCOMES = Series("fanout_outcomes_total", ("queue", "job_name", "outcome"), "Items that succeeded or failed for good.")
+OUTCOMES = Series(
+    "fanout_outcomes_total",
+    ("queue", "job_name", "outcome"),
+    "Items and ordinary messages that succeeded or failed for good.",
+)
 RETRIES = Series("fanout_retries_total", ("queue", "job_name"), "Runs that ended in an error and spent a retry.")
 DEATHS = Series(
     "fanout_process_deaths_total", ("cause",), "Worker processes that crashed, hung, stalled or were stopped."
@@ -41,10 +45,18 @@ HANDLER = Series("fanout_handler_seconds", ("queue", "job_name"), "Time in handl
 QUEUE_WAIT = Series("fanout_queue_wait_seconds", ("queue",), "Time from an item being ready to its claim.")
 LIMIT_WAIT = Series("fanout_limit_wait_seconds", ("limit",), "Time that handlers waited for a limit.")
 SETTLE = Series("fanout_settle_seconds", (), "Time of a round trip that settles outcomes and claims more work.")
-CALLS = Series("fanout_provider_calls_total", ("provider", "model"), "Calls that a provider answered.")
+CALLS = Series(
+    "fanout_provider_calls_total",
+    ("provider", "model"),
+    "Calls that a provider answered, without replays and refusals.",
+)
 TOKENS = Series("fanout_provider_tokens_total", ("provider", "model", "kind"), "Their input and output tokens.")
 DOLLARS = Series("fanout_provider_usd_total", ("provider", "model"), "What those with a known price cost.")
-CALL = Series("fanout_provider_call_seconds", ("provider", "model"), "Time from sending a call to its whole answer.")
+CALL = Series(
+    "fanout_provider_call_seconds",
+    ("provider", "model"),
+    "Time from sending a call to its whole answer, except under economy.",
+)
 COUNTERS = (OUTCOMES, RETRIES, DEATHS, CALLS, TOKENS, DOLLARS)
 HISTOGRAMS = (HANDLER, QUEUE_WAIT, LIMIT_WAIT, SETTLE, CALL)
 

@@ -9,17 +9,18 @@ class Report:
 
     reclaimed_workers: int = 0
     reclaimed_claims: int = 0
-    restored_messages: int = 0
+    restored_messages: int = 0  # Also items that were woken because their subtask had ended.
     lost_items: int = 0
+    # Every unfinished task is checked, and the newest 100 others up to a million items.
     recounted: list[str] = field(default_factory=list)
     cleared: list[str] = field(default_factory=list)
     closed: list[str] = field(default_factory=list)
-    force_closed: dict[str, str] = field(default_factory=dict)
-    abandoned_on_finish: dict[str, str] = field(default_factory=dict)
+    force_closed: dict[str, str] = field(default_factory=dict)  # Stuck tasks.
+    abandoned_on_finish: dict[str, str] = field(default_factory=dict)  # Or a closed task's stuck on_item.
     deleted_tasks: int = 0
     deleted_messages: int = 0
     more_to_delete: bool = False
-    problems: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)  # Tasks that stayed locked for 3 s or raised an error.
     expired_steps: int = 0
     deleted_uploads: int = 0
     upload_problems: list[str] = field(default_factory=list)

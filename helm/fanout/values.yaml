@@ -1,10 +1,10 @@
-# docs/operations.md explains these. Durations are seconds.
+# docs/operations.md is the guide to this chart. A misspelt value is refused. Durations are seconds.
 
 image:
   repository: fanout
   tag: ""  # The chart's appVersion if empty.
   pullPolicy: IfNotPresent
-imagePullSecrets: []
+imagePullSecrets: []  # Also for the hook that makes the password and the token.
 
 # The start of every object's name, in place of the release's.
 fullnameOverride: ""
@@ -23,6 +23,7 @@ limits: {}  # {llm: {concurrency: 8, rate: 600/minute}}
 uploads:
   url: ""  # Such as s3://bucket/uploads. Its credentials go in `envFrom`, or come with `serviceAccountName`.
   existingClaim: ""  # A ReadWriteMany PersistentVolumeClaim that the pods' user may write to.
+  # A claim may need `podSecurityContext.fsGroup: 10001`.
   maxFiles: null  # In one upload. 10000 if unset.
   maxFileSize: ""  # 1G if empty.
   maxSize: ""  # Of one upload. 20G if empty.
@@ -47,6 +48,7 @@ workers:
   enabled: true
   # If unset, a pool starts with one pod and Helm never touches the count. If set, an upgrade applies it only when
   # this value has changed. Ignored under autoscaling.
+  # Taking it out, or replacing it with autoscaling, can drop the pool to one pod once.
   replicas: null
   queues: []  # All of the app's if empty.
   processes: 2
@@ -160,9 +162,12 @@ database:
   existingSecret: ""
   urlKey: url
   listenUrlKey: ""  # The key of a second, direct URL, when the first goes through PgBouncer.
-  kedaUrlKey: ""  # The key of a URL for KEDA alone, which has its own driver and namespace. `urlKey` if empty.
+  # The key of a URL for KEDA alone, or `urlKey` if empty. KEDA has its own driver, so it needs a postgresql:// URL that
+  # works from its own namespace, with no sidecar and no parameter such as pgbouncer=true.
+  # Through a pooler it needs ?default_query_exec_mode=simple_protocol.
+  kedaUrlKey: ""
 
-# The bundled database: one pod, with no replica and no backup.
+# The bundled database: one pod, with no replica and no backup. Fanout's pods have its password in PGPASSWORD.
 postgres:
   image:
     repository: postgres

@@ -55,7 +55,8 @@ def test_queries_name_only_metrics_and_labels_that_exist(exported):
 
 def test_the_manual_lists_exactly_the_exported_metrics(exported):
     families = {re.sub(r"_(bucket|count|sum)$", "", name) for name in exported}
-    assert set(re.findall(rf"^\| `({NAME})`", MANUAL, re.MULTILINE)) == families
+    rows = "\n".join(line for line in MANUAL.splitlines() if line.startswith("| "))
+    assert set(re.findall(rf"`({NAME})`", rows)) == families
 
 
 def test_every_alert_has_a_runbook_entry_and_cases_for_firing_and_not():
