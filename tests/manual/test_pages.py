@@ -1,10 +1,13 @@
 """The pages' links and commands exist, and the index leaves no page out."""
 
 import re
+import subprocess
 
 from tests.manual.pages import PAGES, name_of, without_blocks
 from tests.release import surface
 from tests.support.fleet import ROOT
+
+NAMING = ["CHANGELOG.md", "Makefile", "examples", "fanout_core", "helm", "migrations", "workers"]
 
 
 def links(page):
@@ -26,6 +29,20 @@ def test_every_link_leads_to_a_file_and_a_heading():
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+def test_every_page_and_heading_that_is_named_outside_the_manual_exists():
+    """The changelog, the alerts, the chart and comments name them."""
+    found = subprocess.run(
+        ["grep", "-rIohE", r"\bdocs/[A-Za-z-]+\.md(#[a-z0-9-]+)?", *NAMING], cwd=ROOT, capture_output=True, text=True
+    )
+    named = {name.partition("#")[::2] for name in found.stdout.split()}
+    assert len(named) > 20
+    assert [
+        (page, anchor)
+        for page, anchor in sorted(named)
+        if not (ROOT / page).exists() or (anchor and anchor not in anchors(ROOT / page))
+    ] == []
 
 
 def test_the_index_lists_every_page_and_none_is_long():
