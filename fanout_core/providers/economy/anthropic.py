@@ -43,7 +43,11 @@ class Anthropic(Protocol):
     def objection(fields: dict[str, Any]) -> str | None:
         if any(isinstance(each, dict) and each.get("authorization_token") for each in fields.get("mcp_servers") or ()):
             return "an MCP server's credential"
-        return next((f"`{name}`" for name in ("speed", "fallbacks") if fields.get(name)), None)
+        if fields.get("max_tokens") == 0:
+            return "a `max_tokens` of 0"
+        if isinstance(policy := fields.get("billing_policy"), dict) and policy.get("bill_to") == "user_profile":
+            return "a bill to a user's profile"
+        return next((f"`{name}`" for name in ("speed", "fallbacks", "fallback_credit_token") if fields.get(name)), None)
 
     @staticmethod
     def line(endpoint: str, custom_id: str, body: str) -> str:

@@ -20,13 +20,27 @@ from fanout_core.providers.request import Request
 from fanout_core.providers.waits import Awaiting, pause
 from fanout_core.runtime.run.run import Run
 from fanout_core.store.run import calls, orders
-from fanout_core.store.run.claims import ON_FINISH
+from fanout_core.store.run.claims import MANAGER, ON_ITEM, ON_PAUSE
 from fanout_core.store.run.steps import MARK
 
 _REFUSED = f"{MARK}refused"
 # The name of a step, with a round's number, how many rounds in a row were in vain, and one of the calls that it left.
 _ROUND = f"{MARK}round "
 _MOST_IN_VAIN = 2
+PUT_RIGHT = "put that right, or resume it without economy to pay the full price"
+# By position, the runs that cannot wait for a batch, and what to do about a call in one.
+_CANNOT_WAIT: dict[int | None, tuple[str, str]] = {
+    MANAGER: (
+        "a listing",
+        "resume it without economy to pay the full price, or submit it with a `sample` and give it economy after that",
+    ),
+    ON_ITEM: (
+        "on_item",
+        "move the call to the handler, or resume the task without economy to pay the full price; "
+        "once it has closed, retry it for the outcomes that on_item has missed",
+    ),
+    ON_PAUSE: ("on_pause", "make that call with a client that is not a provider's, at the full price"),
+}
 _MOMENT, _MOMENT_ALONE = 0.1, 0.002  # Seconds that a call waits for others to join it.
 
 
@@ -121,12 +135,18 @@ def request_for(
 ) -> orders.Left:
     """Raises PauseTask if the call cannot go in a batch. With `shared`, other items may have the same answer."""
     endpoint, model = protocols.endpoint(request.path), storable(provider.model or request.model or "", 200)
+    if place := _CANNOT_WAIT.get(run.claim.position):
+        _refuse(f"a call in {place[0]} cannot wait for its answer", place[1])
+    if run.job.batch and run.claim.counts_in_cap:
+        _refuse(
+            "a call in a job with `batch` cannot wait for its answer",
+            "declare the job without `batch`, since economy gathers its calls anyway, "
+            "or resume it without economy to pay the full price",
+        )
     if not (provider.url and provider.api_key):
         _refuse(f"the provider {provider.name!r} needs a `url` and an `api_key` to order batches with")
     if endpoint is None or (protocol := PROTOCOLS.get(endpoint)) is None:
         _refuse(f"Fanout knows no batch API for {request.path:.200} at the provider {provider.name!r}")
-    if not (run.claim.position == ON_FINISH or (run.claim.counts_in_cap and not run.job.batch)):
-        _refuse("a call in a listing, in on_item, in on_pause or in a job with `batch` cannot wait for its answer")
     fields = {key: value for key, value in request.fields.items() if key not in ("stream", "stream_options")}
     body = dumps(fields | {"model": model})
     size, weight = len(protocol.line(endpoint, custom_id("", 0), body).encode()), protocol.weight(endpoint, fields)
@@ -160,5 +180,5 @@ def request_for(
     return orders.Left(name, kind.dump(), json.dumps(about), body, None if shown == body else shown)
 
 
-def _refuse(why: str) -> NoReturn:
-    raise PauseTask(f"it has economy, but {why}; put that right, or resume it without economy to pay the full price")
+def _refuse(why: str, advice: str = PUT_RIGHT) -> NoReturn:
+    raise PauseTask(f"it has economy, but {why}; {advice}")

@@ -9,6 +9,7 @@ from fanout_core.store.run.orders import Order
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NEVER_RUN = ("batch_expired", "batch_cancelled")
+_QUEUE_IS_FULL = ("token_limit_exceeded", "request_limit_exceeded")
 _NO_LINES_FAULT = ("model_not_found", "invalid_url", "mismatched_url", "mismatched_model", "invalid_custom_id")
 _CLOCKS_DIFFER = 24 * 3600  # At most, in seconds.
 
@@ -25,8 +26,8 @@ class OpenAI(Protocol):
 
     @staticmethod
     def objection(fields: dict[str, Any]) -> str | None:
-        tools = [tool for tool in fields.get("tools") or () if isinstance(tool, dict)]
-        if any(tool.get("authorization") or tool.get("headers") for tool in tools):
+        holders = [fields, *_objects(fields.get("input"))]  # The result of a search for tools has some too.
+        if any(_has_credential(tool) for holder in holders for tool in _objects(holder.get("tools"))):
             return "a tool's credential"
         return next((f"`{name}`" for name in ("background", "data_sources", "api_key") if fields.get(name)), None)
 
@@ -68,9 +69,10 @@ class OpenAI(Protocol):
         batch.paths = [f"/files/{file}/content" for file in _result_files(found)]
         if status == "failed":
             errors = (found.get("errors") or {}).get("data") or [{}]
-            batch.full = any(str(error.get("code")).endswith("_limit_exceeded") for error in errors)
+            batch.full = any(error.get("code") in _QUEUE_IS_FULL for error in errors)
             for error in () if batch.full else errors:
-                if error.get("line") and error.get("code") not in _NO_LINES_FAULT:
+                code = str(error.get("code"))
+                if error.get("line") and not (code in _NO_LINES_FAULT or code.endswith("_limit_exceeded")):
                     batch.bad_lines[error["line"] - 1] = {"error": error}
                 else:
                     batch.refusal = error.get("message") or error.get("code") or "it gave no reason"
@@ -87,19 +89,29 @@ class OpenAI(Protocol):
         return Line(result["custom_id"], status, body, response.get("request_id"))
 
     def clean(self, order: Order) -> None:
-        files = [order.note] if order.note else []
-        if order.batch:
-            files += _result_files(self.ask("GET", f"/batches/{order.batch}"))
-        elif not files:  # Its upload may have arrived with nobody left to hear of it.
+        files = [order.note]
+        if not order.note:  # Its upload may have arrived with nobody left to hear of it.
             uploads = self.listing("/files", "after", purpose="batch")
             files = [file["id"] for file in uploads if file["filename"] == _file_name(order)]
-        for file in files:
+        for file in files:  # These go first, since the batch may be out of reach.
+            self.delete(f"/files/{file}")
+        for file in _result_files(self.ask("GET", f"/batches/{order.batch}")) if order.batch else ():
             self.delete(f"/files/{file}")
 
     def events(self, whole: dict[str, Any]) -> Iterable[Event]:
         if self.endpoint == "/responses":
             return ((name, data | {"sequence_number": n}) for n, (name, data) in enumerate(_response_events(whole)))
         return _chat_events(whole)
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _has_credential(tool: dict[str, Any]) -> bool:
+    """An MCP server's, or one that a container may use."""
+    policies = _objects([each.get("network_policy") for each in _objects([*tool.values()])])
+    return bool(tool.get("authorization") or tool.get("headers") or any(p.get("domain_secrets") for p in policies))
 
 
 def _file_name(order: Order) -> str:

@@ -45,8 +45,8 @@ def _take(run: Run, taker: outbox.Taker, entry: outbox.Entry) -> bool:
     assert run.job.on_item is not None
     try:
         taker.take(run.task.id, entry, partial(run.call, run.job.on_item))
-    except BaseException as error:
-        policy = run.job.policy
+    except BaseException as raised:
+        policy, error = run.job.policy, run.fatal or raised  # A provider's call unwinds the hook with Interrupted.
         text = policy.timeout_error if isinstance(error, TimedOut) else describe(error)
         if getattr(error, "connection_invalidated", False):
             policy = replace(policy, retries=max(policy.retries, _LOST_CONNECTIONS))
