@@ -5,16 +5,19 @@
 CREATE OR REPLACE FUNCTION fanout.is_paced(t fanout.task) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT t.maps OR t.budget IS NOT NULL OR (t.root_id IS NOT NULL AND (fanout.root_of(t)).budget IS NOT NULL)
+        OR (t.sample IS NOT NULL AND t.cancelled > 0)
 $$;
 
 -- The most items of a paced task that wait, for a thread or for a subtask.
 CREATE OR REPLACE FUNCTION fanout.most_waiting() RETURNS integer
 LANGUAGE sql IMMUTABLE AS $$ SELECT 1000 $$;
 
--- This holds for as many positions as the sample has, at even distances. A task that runs while it has cancelled items
--- was reopened for particular ones, so its sample waits for the retry that revives the rest.
+-- Until the sample is full, this holds for as many positions as it has, at even distances. In a task that was reopened
+-- with cancelled items, those positions may never run. There any item will do, and fanout.may_start counts them.
 CREATE OR REPLACE FUNCTION fanout.in_sample(t fanout.task, p_position integer) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$ SELECT t.sample IS NULL OR t.cancelled > 0 OR p_position::bigint * t.sample % t.total < t.sample $$;
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT t.sample IS NULL OR (t.succeeded + t.failed < t.sample AND (t.cancelled > 0 OR p_position::bigint * t.sample % t.total < t.sample))
+$$;
 
 -- How many more of a task's items may be out: null for any number, and below 0 if too many are. An item is out from its
 -- dispatch to its outcome, even while it sleeps, and `under_way` counts those.
@@ -27,13 +30,14 @@ DECLARE
     root fanout.task := CASE WHEN t.root_id IS NULL THEN t ELSE fanout.root_of(t) END;
     economy boolean := root.has_requests AND root.full_price_at > statement_timestamp();
     budgeted boolean := root.budget IS NOT NULL;
+    left_of_sample integer := CASE WHEN t.cancelled > 0 THEN t.sample - t.succeeded - t.failed END;
     affords numeric;
     most_waiting integer;
     waiting bigint;
     oldest bigint;
     budget record;
 BEGIN
-    IF t.succeeded + t.failed >= t.sample AND t.cancelled = 0 AND t.state IN ('processing', 'paused') THEN
+    IF t.succeeded + t.failed >= t.sample AND t.state IN ('processing', 'paused') THEN
         SELECT 0, 'sample', fanout.end_of_sample(t), true INTO more, rule, why, pauses;
         RETURN;
     ELSIF t.state <> 'processing' THEN
@@ -48,17 +52,18 @@ BEGIN
         affords := CASE WHEN t.root_id IS NULL THEN fanout.economy_allows(root) END;
         budgeted := (affords < t.total - t.succeeded - t.failed - t.cancelled OR t.unmeasured >= 20) IS TRUE;
     END IF;
-    -- Those that wait for a thread are the last. Only a budget needs the others counted.
+    -- Those that wait for a thread are the last. Only a budget and a sample need the others counted.
     SELECT count(*), count(*) FILTER (WHERE owner IS NULL AND due_at IS NULL), min(began_after) INTO under_way, waiting, oldest FROM (
         SELECT owner, due_at, began_after FROM fanout.queue
         WHERE message_id BETWEEN fanout.message_id(t.id, 0) AND fanout.message_id(t.id, t.total)
-        ORDER BY message_id DESC LIMIT CASE WHEN NOT budgeted THEN most_waiting END) m;
+        ORDER BY message_id DESC LIMIT CASE WHEN NOT budgeted AND left_of_sample IS NULL THEN most_waiting END) m;
     IF economy AND under_way = most_waiting AND NOT budgeted THEN
         under_way := greatest(under_way, least(t.next_position, t.sample) - t.succeeded - t.failed - t.cancelled);
     END IF;
     -- Under economy a parent waits for hours, so ten times as many may.
     more := most_waiting - waiting - (SELECT count(*) FROM fanout.parked WHERE task_id = t.id) / CASE WHEN economy THEN 10 ELSE 1 END;
     more := CASE WHEN more < most_waiting / 10 THEN 0 ELSE more END;  -- Or every settle would dispatch.
+    more := least(more, left_of_sample - under_way);
     rule := 'waiting';
 
     IF budgeted THEN

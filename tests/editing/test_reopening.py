@@ -5,9 +5,10 @@ from collections import Counter
 
 import pytest
 
-from fanout_core import Conflict, PermanentError
+from fanout_core import Conflict, Item, PermanentError
 from fanout_core.files import stream_results
 from fanout_core.store.operation import task_workers
+from fanout_core.store.run import managing
 from tests.editing.support import counts, named
 from tests.support.by_hand import HandWorker
 from tests.watching.support import serving
@@ -111,6 +112,41 @@ def test_a_redo_runs_an_item_outside_the_sample_of_a_cancelled_task(job, runs, f
     assert (counts(task.run(progress=False).status()), runs) == (("cancelled", 30, 1, 0, 29), {"1": 1})
     task.retry_failed()
     assert task.run(progress=False).status().paused_by == "sample"
+
+
+@pytest.mark.parametrize("tried", [False, True])
+@pytest.mark.parametrize("edit", ["add", "list again", "replace", "redo"])
+def test_an_edit_of_a_cancelled_task_runs_no_more_than_its_sample(job, runs, fleet, edit, tried):
+    keys = [str(number) for number in range(50)]
+    job.items(lambda params: named(keys))
+    task = job.submit(named(keys[:30]), sample=4)
+    if tried:
+        task.run(progress=False)
+    task.cancel()
+    some = [record.key for record in task.items("cancelled")][:20]
+    if edit == "redo":
+        task.redo(some)
+    elif edit == "replace":
+        task.add([Item(key, "other") for key in some], changed="replace")
+    else:
+        task.add(named(keys) if edit == "add" else None)
+    status = task.run(progress=False).status()
+    assert (status.paused_by, status.succeeded, runs.total()) == ("sample", 4, 4)
+    task.resume()
+    status = task.run(progress=False).status()
+    assert (status.state, status.succeeded) == ("cancelled", 24 if tried else 20)
+
+
+def test_a_retry_adds_nothing_to_a_sample_that_added_items_have_filled(app, job):
+    worker = HandWorker(app)
+    task = job.submit(range(30), sample=2)
+    task.cancel()
+    task.add(named("ab"))
+    assert counts(task.run(progress=False).status()) == ("cancelled", 32, 2, 0, 30)
+    task.retry_failed()
+    [manager] = worker.settle_and_claim(free_threads=8)
+    managing.dispatch(app.backend.db, int(task.id), manager.token)
+    assert worker.settle_and_claim(free_threads=8) == []
 
 
 def test_a_sample_that_ends_during_an_interrupt_holds(app, job, runs, fleet):
