@@ -218,6 +218,7 @@ class Task:
     ) -> "Task":
         """Submit a new task on the same items. Each of `submit`'s options but `key` defaults to this task's.
 
+        `params` replaces all the params, so pass `task.params | {...}` to change some.
         It computes the steps named in `refresh` afresh, even cached ones. A rerun of a script's task is a script's too.
         """
         given = {"priority": priority, "max_failed": max_failed, "group": group, "budget": budget, "sample": sample}
