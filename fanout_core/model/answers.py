@@ -6,6 +6,7 @@ from typing import Any
 # An object under this name in a result gives a column for each of its entries.
 OWN_COLUMNS = "_columns"
 FIELDS = "fields"  # An object under this name has the answers that the page shows, each a column too.
+WARNINGS = "warnings"  # An object under this name says which of those a person should check, and why.
 WHOLE = "result"  # The column of a result that is not an object.
 
 
@@ -41,12 +42,32 @@ def corrected(result: Any, correction: Mapping[str, Any]) -> Any:
     own, fields = _part(result, OWN_COLUMNS) or {}, _part(result, FIELDS) or {}
     copy = dict(result)
     if own:
-        copy[OWN_COLUMNS] = {name: correction.get(name, value) for name, value in own.items()}
+        columns = own | _reviewed(own, fields, _part(result, WARNINGS) or {}, correction)
+        copy[OWN_COLUMNS] = {name: correction.get(name, value) for name, value in columns.items()}
     if fields:
         given = {name: value for name, value in correction.items() if name in own or name not in result}
         copy[FIELDS] = {name: _like(value, given.get(name, value)) for name, value in fields.items()}
     rest = (name for name in correction if name not in own and (name in result or name not in fields))
     return copy | {name: correction[name] for name in rest}
+
+
+def _reviewed(
+    own: dict[str, Any], fields: dict[str, Any], warnings: dict[str, Any], correction: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The columns that spoke of the handler's values for fields which a person has since corrected or accepted."""
+    # Such a heading ends in stars if a field has its name.
+    headings = {heading.rstrip("*"): heading for heading in own if heading not in fields}
+    cells: dict[str, Any] = {}
+    to_check = own[headings["to check"]] if "to check" in headings else None
+    for name in fields.keys() & correction.keys():
+        accepted = correction[name] in (fields[name], own.get(name, fields[name]))
+        cells[f"{name} (check)"] = "accepted by a person" if accepted else "corrected by a person"
+        if not accepted:
+            cells[f"{name} (quotation)"] = cells[f"{name} (page)"] = None
+        if name in warnings and isinstance(to_check, str):
+            to_check = f"\n{to_check}\n".replace(f"\n{name}: {warnings[name]}\n", "\n").strip("\n") or None
+            cells["to check"] = to_check
+    return {headings[name]: cell for name, cell in cells.items() if name in headings}
 
 
 def _part(result: dict[str, Any], name: str) -> dict[str, Any] | None:

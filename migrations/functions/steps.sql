@@ -62,28 +62,30 @@ END $$;
 
 -- For each step, in order: the item's own value or, failing that, one that was cached within the last p_cache seconds.
 -- With p_others, also the item's other steps by name, so that a run replays them all from one read. Past the first 4 MiB
--- of those, a name has no value.
+-- of those, a name has no value. `providers` are those that were called for a cached value.
 CREATE OR REPLACE FUNCTION fanout.load_steps(p_tasks bigint[], p_positions integer[], p_names text[], p_cache float8[], p_others boolean[])
-RETURNS TABLE (stored text, cached boolean, others json)
+RETURNS TABLE (stored text, cached boolean, others json, providers text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
 BEGIN
     RETURN QUERY
-    SELECT coalesce(own.value::text, (
-        SELECT c.value::text FROM fanout.cache c
-        WHERE (c.job, c.step, c.group_name, c.digest) = (t.job, left(w.name, -65), coalesce(t.group_name, ''), right(w.name, 64))
-            AND w.cache IS NOT NULL AND c.expires_at > moment AND c.stored_at > moment - fanout.seconds(w.cache)
-            AND (SELECT (c.refreshed_by || c.step) && (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE)),
-        own.value IS NULL,
+    SELECT coalesce(own.value::text, shared.value::text), own.value IS NULL,
         CASE WHEN w.others THEN (
             SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 THEN text END), '{}') FROM (
                 SELECT name, text, sum(octet_length(text)) OVER (ORDER BY name) AS bytes FROM (
                     SELECT s.name, CASE WHEN s.name <> w.name AND (s.call -> 'discarded') IS NULL THEN s.value::text END AS text
-                    FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at OFFSET 0) wanted) sized) END
+                    FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at OFFSET 0) wanted) sized) END,
+        shared.refreshed_by[2:]
     FROM unnest(p_tasks, p_positions, p_names, p_cache, p_others) WITH ORDINALITY w(task, at, name, cache, others, n)
         LEFT JOIN LATERAL (SELECT value FROM fanout.step s WHERE (s.task_id, s.position, s.name) = (w.task, w.at, w.name) LIMIT 1) own ON true
         LEFT JOIN LATERAL (SELECT job, group_name, refresh FROM fanout.task WHERE id = w.task LIMIT 1) t ON true
+        LEFT JOIN LATERAL (
+            SELECT c.value, c.refreshed_by FROM fanout.cache c
+            WHERE (c.job, c.step, c.group_name, c.digest) = (t.job, left(w.name, -65), coalesce(t.group_name, ''), right(w.name, 64))
+                AND own.value IS NULL AND w.cache IS NOT NULL AND c.expires_at > moment AND c.stored_at > moment - fanout.seconds(w.cache)
+                AND (SELECT (c.refreshed_by || c.step) && (refresh || t.refresh) FROM fanout.item WHERE task_id = w.task AND position = w.at) IS NOT TRUE
+            LIMIT 1) shared ON true
     ORDER BY w.n;
 END $$;
 

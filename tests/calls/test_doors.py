@@ -193,3 +193,23 @@ def test_refreshing_a_provider_reaches_the_steps_that_called_it_and_no_others(ap
     assert task.run(progress=False).item("0").result == 2
     reruns = [task.rerun(refresh=names).run(progress=False).item("0").result for names in ([], ["llm"])]
     assert (reruns, parsed) == ([2, 3], [1])
+
+
+@pytest.mark.parametrize("inside_a_step", [False, True])
+def test_refreshing_a_provider_reaches_what_an_item_made_of_a_cached_answer(app, ask, inside_a_step):
+    @app.job("work", retries=0)
+    def work(item, ctx):
+        def cached():
+            return ctx.step("ask", lambda: ask("it"), key=1, cache=60)
+
+        number = ctx.step("outer", cached) if inside_a_step else cached()
+        ctx.step("later", lambda: None)
+        if number == item.data:
+            raise PermanentError("not this one")
+        return number
+
+    assert work.run([None], progress=False).item("0").result == 1
+    task = work.run([1], progress=False)
+    assert task.status().failed == 1
+    task.retry_failed(refresh=["llm"])
+    assert task.run(progress=False).item("0").result == 2

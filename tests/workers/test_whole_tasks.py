@@ -1,5 +1,7 @@
 """The bundled jobs from submit to close, against the mock LLM."""
 
+import csv
+import io
 import json
 from datetime import date
 from decimal import Decimal
@@ -22,7 +24,9 @@ from fanout_workers.prompt import request_for
 from fanout_workers.samples import make_pdf, write_samples
 from fanout_workers.settings import read_settings
 from tests.documents.word_files import make_docx, paragraph
+from tests.release.test_dumps import dump_of
 from tests.support.llm import MockLLM, completion, refusal
+from tests.support.postgres import query
 from tests.support.waiting import wait_until
 
 FIELDS = {"fields": "date,total due"}
@@ -115,6 +119,42 @@ def test_an_answer_that_an_earlier_release_cached_is_not_paid_for_again(llm):
     assert (run.result[0]["said"], llm.requests) == (said, [])
 
 
+@pytest.mark.parametrize("again", ["rerun", "retry_failed"])
+def test_refreshing_the_llm_reaches_the_answers_of_an_earlier_release(empty_url, llm, fleet, again):
+    questions, data = Questions(fields={"total": ""}), {"text": "Total: 1", "start": 0}
+    key = [read_settings().llm_server, request_for(data["text"], questions, read_settings())]
+    query(empty_url, dump_of("0002"))
+    query(
+        empty_url,
+        """WITH t AS (
+               INSERT INTO fanout.task (job, queue, key, priority, params, remote, has_finish, state, started_at,
+                   closed_at, frozen, listed, total, failed)
+               VALUES ('extract_part', 'extract', 'old', 0, %(params)s, false, false, 'completed', now(), now(),
+                   true, 1, 1, 1) RETURNING id
+           ), i AS (
+               INSERT INTO fanout.item (task_id, position, key, data, state, error)
+               SELECT id, 0, 0, %(data)s, 'failed', 'no' FROM t
+           ), s AS (INSERT INTO fanout.step (task_id, position, name, value) SELECT id, 0, %(name)s, %(value)s FROM t)
+           INSERT INTO fanout.cache (job, step, group_name, digest, value, stored_at, expires_at)
+           VALUES ('extract_part', 'ask', '', right(%(name)s, 64), %(value)s, now(), now() + '1 day')""",
+        {
+            "params": questions.model_dump_json(),
+            "data": json.dumps(data),
+            "name": stored_name("ask", key),
+            "value": json.dumps({"said": {"total": {"value": "stale", "quote": None}}}),
+        },
+    )
+
+    def answer(task):
+        return task.run(progress=False).item("0").result[0]["said"]["total"]["value"], len(llm.requests)
+
+    with redirected(app, empty_url):
+        app.migrate()
+        [task] = app.tasks(key="old")
+        assert answer(task.rerun()) == ("stale", 0)
+        assert answer(getattr(task, again)(refresh=["llm"]) or task) == ("1", 1)
+
+
 def test_a_long_document_is_read_in_a_subtask_and_its_parts_are_paid_for_once(folder, llm, monkeypatch):
     monkeypatch.setenv("FANOUT_LLM_MAX_CHARACTERS", "1500")
     operating.set_queue(app, "extract", 1)
@@ -143,6 +183,25 @@ def test_a_long_document_is_read_in_a_subtask_and_its_parts_are_paid_for_once(fo
     assert (again.wait(60).succeeded, len(llm.requests)) == (1, 1)
     again.redo([item.key], refresh=["ask"])
     assert (again.wait(60).succeeded, len(llm.requests)) == (1, 4)
+
+
+def test_the_columns_beside_a_value_follow_its_correction(folder):
+    (folder / "a.txt").write_text("Size: many\nAge: old\nTown: Oslo\nSite: Bergen")
+    fields = [{"name": "size", "type": "number"}, {"name": "age", "type": "number"}, {"name": "town"}, {"name": "site"}]
+    task = extract_documents.submit([str(folder / "a.txt")], params={"fields": fields, "quotations": True})
+    assert task.wait(60).succeeded == 1
+
+    def cells(*headings):
+        [row] = csv.DictReader(io.StringIO(b"".join(files.stream_results(task.items, "csv")).decode("utf-8-sig")))
+        assert [task.to_polars()[heading][0] or "" for heading in headings] == [row[each] for each in headings]
+        return [row[heading] for heading in headings]
+
+    task.correct("0", {"size": 12, "town": "Oslo", "site": "Paris"})
+    assert cells("to check") == ['age: the model said "old", which is not a number, with no unit']
+    assert cells("town (check)", "town (quotation)") == ["accepted by a person", "Town: Oslo"]
+    assert cells("site (check)", "site (quotation)", "site (page)") == ["corrected by a person", "", ""]
+    task.correct("0", {"age": None})
+    assert cells("to check", "age (check)") == ["", "accepted by a person"]
 
 
 def test_a_folder_with_no_documents_says_what_it_holds(folder):

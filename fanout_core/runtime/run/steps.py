@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -59,9 +59,7 @@ class Step:
         self._call.name, self._call.stored_as = name, self._stored_as
         self._alone: asyncio.Task[Any] | Future[Any] | None = None  # What finishes it, if its caller has left.
         if not self._of_handler and name in run.job.catalog.limits:  # A provider's call.
-            with run.scope.timeout.lock:
-                for outer in run.scope.enclosing():
-                    outer.providers |= {name}
+            self._note_providers([name])
         if key is None:
             self._be_the_only_use()
         self._span = tracer.span(f"step {name}") if (tracer := run.session.tracer) else NO_SPAN
@@ -99,6 +97,12 @@ class Step:
                 self._alone.add_done_callback(lambda _: self._end_unless_storing())
             else:
                 self._end_unless_storing()
+
+    def _note_providers(self, names: Iterable[str]) -> None:
+        """Asking a provider afresh must reach the steps that hold what it answered."""
+        with self._run.scope.timeout.lock:
+            for outer in self._run.scope.enclosing():
+                outer.providers |= set(names)
 
     def _be_the_only_use(self) -> None:
         """Numbering the uses instead would swap their values when their order changes."""
@@ -175,7 +179,9 @@ class Step:
         if found.value is None:
             return None
         if found.cached:
-            run.copies.append(run.session.steps.save(run.claim, self._stored_as, found.value, None, copy=True))
+            if found.providers:
+                self._note_providers(found.providers)
+            run.copies.append(self._write(found.value, None, copy=True))
         elif self._cache:
             run.caches = True
         if self._of_handler:
@@ -198,9 +204,11 @@ class Step:
         run, text = self._run, encode_result(value, f"the step {self._name!r}")
         cache = self._cache if self._cache and self._fits(text) else None
         run.caches |= cache is not None
-        # Asking a provider afresh must reach the steps that hold what it answered.
+        return self._write(text, cache)
+
+    def _write(self, text: str, cache: float | None, copy: bool = False) -> Future[str | None]:
         called = json.dumps({"refreshed_by": [self._name, *self._call.providers]}) if self._call.providers else None
-        return run.session.steps.save(run.claim, self._stored_as, text, cache, call=(called, None))
+        return self._run.session.steps.save(self._run.claim, self._stored_as, text, cache, copy, (called, None))
 
     def _end_stored(self, _stored: object) -> None:
         with self._run.scope.timeout.lock:
