@@ -26,6 +26,12 @@ _NO_AMOUNT = re.compile(
     r"[-–—?.]*|#.*|n[./]?[adr]\.?|nan|-?inf(inity)?|null|none|unknown|unclear|missing|tbd|not .*|.*\b\d.*",
     re.IGNORECASE,
 )
+_USUAL_NAME = re.compile(
+    r"([a-z]+[ _.-])?(id|key|name|title|author|abstract|text|description|question|answer|prompt|label|category|type|"
+    r"status|comment|note|url|link|path|file|filename|doi|pmid|pmcid|journal|email|address|city|country)s?"
+    r"|编号|名称|姓名|标题|作者|摘要|内容|问题|答案|类别|备注|链接",
+    re.IGNORECASE,
+)
 
 
 class Cells(NamedTuple):
@@ -75,6 +81,20 @@ def heads(row: Cells, below: list[Cells]) -> bool:
 
 def find_header(start: list[Cells], ragged: bool) -> int:
     """The place of the header among a table's first rows."""
+    place = _below_title(start, ragged)
+    header, *below = start[place:]
+    if row := _set_off_header(header, below) or _row_of_usual_names(header, below):
+        every = f"{header.line},{row.line}-" if row is below[0] else f"{header.line}-"
+        raise BadRow(
+            row.line,
+            f"the column names may be here or on line {header.line}; "
+            f"give --rows {row.line}- if they are here, or --rows {every} if this is an item",
+        )
+    return place
+
+
+def _below_title(start: list[Cells], ragged: bool) -> int:
+    """The place of the first row that is not plainly a title."""
     widths = [len(row.values) for row in start]
     place = widths.index(max(widths))
     above, row, below = start[:place], start[place], start[place + 1 :]
@@ -88,18 +108,32 @@ def find_header(start: list[Cells], ragged: bool) -> int:
         is_title = narrow == 1 and (spans or heads(row, below))
         if wider_below and not is_table and (is_title or (set_off and narrow <= 2)):
             return place
-    place = next((place for place, row in enumerate(start) if place and row.apart), len(start))
-    if place + 1 < len(start) and not start[place + 1].apart:
-        row, below = start[place], start[place + 1 :]
-        could_name = _could_name(row) or (max(widths) == 1 and not _is_amount(row.values[0]))
-        if heads(row, below) or (place == 1 and could_name and widths[1] == max(widths)):
-            every = f"{start[0].line},{row.line}-" if place == 1 else f"{start[0].line}-"
-            raise BadRow(
-                row.line,
-                f"the column names may be here or on line {start[0].line}; "
-                f"give --rows {row.line}- if they are here, or --rows {every} if this is an item",
-            )
     return 0
+
+
+def _set_off_header(header: Cells, below: list[Cells]) -> Cells | None:
+    """The row after the first empty one, if a table may start there."""
+    place = next((place for place, row in enumerate(below) if row.apart), len(below))
+    if place + 1 >= len(below) or below[place + 1].apart:
+        return None
+    row, *rest = below[place:]
+    width = max(len(each.values) for each in (row, *rest))
+    could_name = _could_name(row) or (len(header.values) == width == 1 and not _is_amount(row.values[0]))
+    # A title takes a line or two. Above one column, the second is as likely an item.
+    near_top = place < min(width, 2)
+    return row if heads(row, rest) or (near_top and could_name and len(row.values) == width) else None
+
+
+def _row_of_usual_names(header: Cells, below: list[Cells]) -> Cells | None:
+    """In a table of text, only its words tell a header from a title that is as wide."""
+
+    def count(row: Cells) -> int:
+        return len({str(value).lower() for value in row.values if _USUAL_NAME.fullmatch(str(value))})
+
+    needed = 1 if all(len(row.values) == 1 for row in (header, *below)) else 2
+    if count(header) >= needed:
+        return None
+    return next((row for row in below[: 1 if needed == 1 else 5] if count(row) >= needed), None)
 
 
 def check_first(header: Cells, below: list[Cells], rows: Selection) -> None:

@@ -74,6 +74,39 @@ def test_an_item_is_never_taken_for_the_header(content):
         data("a.csv", content)
 
 
+@pytest.mark.parametrize(
+    ("title", "header"),
+    [
+        ("Screening,by Ann,in May\n", "ID,Paper title,first_author"),
+        ("Bees, moths, and ants\n", "编号,标题,作者"),
+        ("Title,Screening,in May,final\n", "pmid,title,by"),
+        ("Screening,by Ann,in May\n\n", "id,title,by\n"),
+        ("Screening,by Ann,in May,final\n\n", "hive,insect,keeper"),
+        ("Screening,by Ann,in May\nOslo,second round,draft\n\n", "hive,insect,keeper"),
+        ("Screening,,\n\nby Ann,in May,final\n\n", "hive,insect,keeper"),
+    ],
+)
+def test_a_wide_title_is_not_the_header_of_a_table_of_text(title, header):
+    content, line = f"{title}{header}\np1,Bees,Ann\np2,Moths,Bo\n", title.count("\n") + 1
+    with pytest.raises(InvalidInput, match=f"--rows {line}- if they are here"):
+        data("a.csv", content)
+    assert [list(row) for row in data("a.csv", content, rows=f"{line}-")] == [header.strip().split(",")] * 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "hive,insect,keeper\np1,Bees,Ann\np2,Moths,Bo\n",
+        "kind,wording\nquestion,Why bees\ntitle,Bees\n",
+        "name,description\ntitle,Title of the file\nurl,Link\n",
+        "film,star\nThe Name of the Rose,First Author\nThe Key,Holden\n",
+        "word\nbee\ntitle\n",
+    ],
+)
+def test_a_table_of_text_keeps_its_header(content):
+    assert [",".join(row.values()) for row in data("a.csv", content)] == content.splitlines()[1:]
+
+
 def test_a_title_above_one_column():
     content = "Screening list\n\ntitle\nBees\n"
     with pytest.raises(InvalidInput, match="--rows 3- if they are here"):

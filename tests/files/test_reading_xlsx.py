@@ -80,6 +80,11 @@ def test_columns_that_are_merged_only_to_be_wider():
     assert data(merged([["a", None, "b"], ["x", None, 1]], "A1:B1", "A2:B2")) == [{"a": "x", "b": 1}]
 
 
+def test_a_wide_title_over_one_column_of_text():
+    with pytest.raises(InvalidInput, match="--rows 2- if they are here"):
+        data(merged([["Screening"], ["title"], ["Bees"], ["Moths"]], "A1:F1"))
+
+
 def test_a_header_of_two_rows():
     file = merged([["id", "Weight"], [None, "before", "after"], ["x", 1, 2]], "A1:A2", "B1:C1")
     with pytest.raises(InvalidInput, match="--rows 2-"):
