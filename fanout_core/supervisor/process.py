@@ -23,7 +23,7 @@ from fanout_core.supervisor import subprocesses
 from fanout_core.supervisor.loading import load_app
 from fanout_core.supervisor.recycling import Recycling
 from fanout_core.supervisor.self_check import SelfCheck
-from fanout_core.telemetry import logs, traces
+from fanout_core.telemetry import logs, sources, traces
 from fanout_core.telemetry.tally import Tally
 
 _TICK = 0.1
@@ -42,6 +42,7 @@ class ProcessOptions:
     threads: int
     supervisor_pid: int
     worker_id: int
+    source_descriptor: int
     process_id: int
     shared_descriptor: int
     report_descriptor: int
@@ -63,6 +64,7 @@ def main() -> None:
         cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, write_through=False)
     subprocesses.start_in_own_groups()
     _pass_over_ctrl_c()
+    sources.follow(sources.Journal(options.source_descriptor))
     app = load_app(options.app)
     _pass_over_ctrl_c()  # The app may have set its own handler.
     app.broker.add_middleware(subprocesses.EndSubprocesses())

@@ -53,7 +53,7 @@ class ProcessHandle:
                     stdout=output,
                     stderr=output,
                     env={**environment, orphans.MARK: str(self.id)},
-                    pass_fds=(file.fileno(), reporting),
+                    pass_fds=(file.fileno(), reporting, given.source_descriptor),
                 )
         except OSError:
             os.close(self._reports)

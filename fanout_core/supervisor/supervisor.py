@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +24,7 @@ from fanout_core.supervisor.process_handle import ProcessHandle
 from fanout_core.supervisor.recovery import Blame, Recovery
 from fanout_core.supervisor.scheduler import Scheduler
 from fanout_core.supervisor.stalls import Stalls
-from fanout_core.telemetry import logs
+from fanout_core.telemetry import logs, sources
 from fanout_core.telemetry.tally import DEATHS, Tally
 
 _TICK = 0.1
@@ -70,9 +71,13 @@ class Supervisor:
         self._stalls = Stalls(self._info.lease)
         count = partial(measuring.record_killed, self.tally, app.broker)
         self._recovery = Recovery(db, self._lease.worker_id, app.broker.policies(), count)
+        self._source = tempfile.TemporaryFile()  # noqa: SIM115
+        journal = sources.Journal(source := self._source.fileno())
+        for file, lines in list(sources.kept.items()):
+            journal.first(file, lines)
         self._spawn = partial(
             ProcessHandle,
-            partial(ProcessOptions, app_spec, self._info.queues, threads, os.getpid(), self._lease.worker_id),
+            partial(ProcessOptions, app_spec, self._info.queues, threads, os.getpid(), self._lease.worker_id, source),
             {**os.environ, "FANOUT_DATABASE_URL": db.address.url, **(environment or {})},
             output,
         )
@@ -138,6 +143,7 @@ class Supervisor:
                 handle.process.wait()
             self._recovery.close(_LAST_WRITES)
             self._lease.stop()
+            self._source.close()
         log.info("worker_stopped")
 
     def _started(self) -> dict[int, Collection[int]] | None:

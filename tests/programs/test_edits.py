@@ -1,5 +1,6 @@
 """Editing the code under a running worker."""
 
+import os
 import signal
 
 import pytest
@@ -35,6 +36,35 @@ def test_a_traceback_shows_the_code_that_ran(fleet, program):
     assert task.wait(60).failed == 1
     for shown in (repr(task.item("0")), worker.wait_for_log("item_failed")[0]["exception"]):
         assert "helper.share(0)" in shown and "1 / people" in shown and "corrected" not in shown
+
+
+@pytest.mark.slow
+def test_a_replacement_process_runs_the_code_that_its_worker_began_with(fleet, program):
+    program("""
+        @app.job("tell", retries=0)
+        def tell(item, ctx):
+            import helper
+            return [os.getpid(), "old", helper.WORD]
+    """)
+    (fleet.folder / "helper.py").write_text("WORD = 'old'\n")
+
+    def told():
+        task = fleet.client.submit("tell", [1])
+        assert task.wait(60).succeeded == 1
+        return task.item("0").result
+
+    worker = fleet.worker()
+    first, *words = told()
+    for name in ("program.py", "helper.py"):
+        edit(fleet.folder / name, "old", "newer")
+    os.kill(first, signal.SIGKILL)
+    second, *later = told()
+    assert second != first and words == later == ["old", "old"]
+
+    worker.signal_all(signal.SIGTERM)
+    assert worker.wait() == 0
+    fleet.worker()
+    assert told()[1:] == ["newer", "newer"]
 
 
 @pytest.mark.slow
