@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ROOM = 100
 
 _VERBS = {"child": "run", "manager": "start", "relister": "list", "on_finish": "on_finish", "on_item": "on_item"}
-_FAILURES = (Outcome.FAILED, Outcome.RETRY, Outcome.PROBED, Outcome.SPLIT)
+_FAILURES = (Outcome.FAILED, Outcome.RETRY, Outcome.PROGRESSED, Outcome.PROBED, Outcome.SPLIT)
 _NOT_ERRORS = (Interrupted, Parked, asyncio.CancelledError)
 
 _room: ContextVar[int] = ContextVar("fanout_trace_room", default=ROOM)  # For a task that the current code submits.

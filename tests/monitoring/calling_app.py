@@ -20,7 +20,7 @@ def request(item):
 @app.job("asks", queue="threads", retries=1, backoff=0)
 def asks(item, ctx):
     answer = client.chat.completions.create(**request(item))
-    if item.data == "flaky" and ctx.attempt == 1:
+    if item.data == "cut off" or (item.data == "flaky" and ctx.attempt == 1):
         raise ConnectionError
     return answer.choices[0].message.content
 

@@ -52,3 +52,15 @@ def test_calls_are_counted_and_traced_and_no_key_is_in_the_database_the_logs_or_
     assert "you sent" in logs and "you sent" in traces and tables_with(url, "you sent")
     for key in (KEY, QUERY_KEY):
         assert (tables_with(url, key), key in logs, key in traces) == (set(), False, False)
+
+
+@pytest.mark.slow
+def test_a_run_that_raises_after_getting_further_with_its_calls_is_an_error_in_the_trace(fleet, collected):  # noqa: F811
+    with closing(Vendor()) as vendor:
+        settings = {"VENDOR": vendor.url, "OPENAI_API_KEY": KEY, "QUERY_KEY": QUERY_KEY, "SET_UP_IN_CODE": 1}
+        worker = fleet.worker(FANOUT_APP="tests.monitoring.calling_app:app", **settings)
+        assert fleet.client.submit("asks", ["cut off"]).wait(60).failed == 1
+        assert worker.terminate() == 0
+
+    errors = {span.attributes["fanout.outcome"]: span.error for span in collected if span.name == "run asks"}
+    assert errors == dict.fromkeys(["retry", "progressed", "failed"], "ConnectionError")
