@@ -1,6 +1,7 @@
 """Array literals, passed as one bound parameter. The driver's ARRAY[...] costs a parse node for each element."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 
 def plain(values: Iterable[object]) -> str:
@@ -14,6 +15,12 @@ def texts(values: Sequence[str | None]) -> str:
         return "{" + ",".join("NULL" if value is None else f'"{_escape(value)}"' for value in values) + "}"
     joined = _escape("\0".join(values))  # type: ignore[arg-type]
     return '{"' + joined.replace("\0", '","') + '"}' if values else "{}"
+
+
+def columns(rows: Sequence[Sequence[Any]], **literals: Callable[[Sequence[Any]], str]) -> dict[str, str]:
+    """An array for each column of the rows. `literals` names the columns in order, with `plain` or `texts`."""
+    values = zip(*rows, strict=True) if rows else [()] * len(literals)
+    return {name: literal(column) for (name, literal), column in zip(literals.items(), values, strict=True)}
 
 
 def _escape(text: str) -> str:

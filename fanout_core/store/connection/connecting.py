@@ -42,15 +42,16 @@ log = structlog.get_logger(__name__)
 
 
 def parse_url(url: str) -> dict[str, Any]:
-    """Return what `connect` needs for a URL, or raise InvalidInput."""
+    """Return libpq's parameters for a URL, or raise InvalidInput."""
     return _DEFAULTS | urls.libpq_parameters(url) | {"client_encoding": "utf8"}
 
 
-def connect(parameters: dict[str, Any], patience: float = 0) -> connection:
+def connect(url: str, patience: float = 0) -> connection:
     """Open a connection in autocommit mode, or raise DatabaseUnavailable.
 
     A database that may be starting or waking is tried again for `patience` seconds.
     """
+    parameters = parse_url(url)
     give_up_at, said = time.monotonic() + patience, None
     while True:
         try:

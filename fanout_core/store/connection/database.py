@@ -106,7 +106,7 @@ class Database:
         try:
             if held is None or _ended_by_server(held):
                 patience, self.patience = self.patience, 0
-                held = connecting.connect(connecting.parse_url(self.address.url), patience)
+                held = connecting.connect(self.address.url, patience)
                 # Behind a pooler, another client's LISTEN can deliver here, and nothing would empty the list.
                 held.notifies = deque(maxlen=0)  # type: ignore[assignment]
             yield held

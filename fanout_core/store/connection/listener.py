@@ -71,7 +71,7 @@ class Listener:
             while True:
                 try:
                     address = self._db.address
-                    with closing(connecting.connect(connecting.parse_url(address.listen_url or address.url))) as held:
+                    with closing(connecting.connect(address.listen_url or address.url)) as held:
                         _execute(held, "; ".join(f"LISTEN {channel}" for channel in self._channels))
                         failures = 0
                         self._relay(held, stop)

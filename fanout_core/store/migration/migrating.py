@@ -151,7 +151,7 @@ def _run_alone(working: connection, statement: str) -> None:
 
 
 def _connect(db: Database) -> connection:
-    return connecting.connect(connecting.parse_url(db.address.url))
+    return connecting.connect(db.address.url)
 
 
 def _rows(held: connection, statement: str) -> list[tuple[str, ...]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from fanout_core.model.states import TaskState
 from fanout_core.store.connection.database import BY_INDEX, Database, Executor, Row
@@ -134,11 +134,9 @@ def restore_children(db: Database, task: int, start: int) -> int:
     return int(_value(db, sql, task=task, start=start, end=start + BATCH))
 
 
-def repair_task(db: Database, task: int) -> Literal["wake", "manager", "on_item", "on_finish", "close"] | None:
-    """Restore a task's control message, or close it if all its items have ended. Returns which it lacked."""
-    lack: Literal["wake", "manager", "on_item", "on_finish", "close"] | None = _value(
-        db, "SELECT fanout.repair_task(%(id)s)", id=task
-    )
+def repair_task(db: Database, task: int) -> str | None:
+    """Restore a task's control message, or close it if all its items have ended. Returns its fanout.lack_of."""
+    lack: str | None = _value(db, "SELECT fanout.repair_task(%(id)s)", id=task)
     return lack
 
 

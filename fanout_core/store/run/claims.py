@@ -8,7 +8,7 @@ import psycopg2
 from psycopg2 import errors
 
 from fanout_core.model.states import Outcome
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.database import Database
 
 MANAGER, ON_FINISH, ON_ITEM, ON_PAUSE = -1, -2, -3, -5  # The positions of a task's control messages.
@@ -47,7 +47,7 @@ class Settlement(NamedTuple):
 
 
 class Actors(NamedTuple):
-    """The actors to claim for: managers and on_finish, and those that count against a cap."""
+    """The actors to claim for: control actors, such as managers and hooks, and those that count against a cap."""
 
     control: Sequence[str]
     work: Sequence[str]
@@ -97,10 +97,11 @@ class ClaimedTask(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A claim is [id, token, queue, actor, task, position, attempt, deferrals, waited, key, data, leader, edits].
+    """A claim: id, token, queue, actor, task, position, attempt, deferrals, waited, key, data, leader, edits, large.
 
     An ordinary actor's data is its encoded message. `leader` is the token of the claim in whose batch it runs.
     `edits` is null, or how often the item's data was replaced and how often each of its steps was refreshed.
+    `large` says that the data was left out, for the run to fetch.
     """
 
     reports: list[QueueReport]
@@ -129,14 +130,9 @@ def settle_and_claim(
     avoided: dict[str, dict[str, None]] = {}
     for queue, group in avoid:
         avoided.setdefault(queue, {})[group] = None
-    values = {
-        "queues": arrays.texts([ask.queue for ask in asks]),
-        "spares": arrays.plain(ask.spare for ask in asks),
-        "freed": arrays.plain(ask.freed for ask in asks),
-        "rooms": arrays.plain(ask.room for ask in asks),
-        "own": arrays.plain(ask.own for ask in asks),
-        "control": arrays.texts(actors.control),
-        "work": arrays.texts(actors.work),
+    values = columns(asks, queues=texts, spares=plain, freed=plain, rooms=plain, own=plain) | {
+        "control": texts(actors.control),
+        "work": texts(actors.work),
         "avoid": json.dumps(avoided),
         "free_threads": free_threads,
     }
@@ -161,18 +157,9 @@ def settle(db: Database, settlements: Sequence[Settlement]) -> None:
 
 
 def _columns(settlements: Sequence[Settlement]) -> dict[str, str]:
-    ids, tokens, tasks, positions, outcomes, payloads, delays = (
-        zip(*settlements, strict=True) if settlements else [()] * 7
+    return columns(
+        settlements, ids=plain, tokens=plain, tasks=plain, positions=plain, outcomes=texts, payloads=texts, delays=plain
     )
-    return {
-        "ids": arrays.plain(ids),
-        "tokens": arrays.plain(tokens),
-        "tasks": arrays.plain(tasks),
-        "positions": arrays.plain(positions),
-        "outcomes": arrays.texts(outcomes),
-        "payloads": arrays.texts(payloads),
-        "delays": arrays.plain(delays),
-    }
 
 
 def attach(db: Database, owner: Owner, held: Collection[int]) -> bool:
@@ -180,7 +167,7 @@ def attach(db: Database, owner: Owner, held: Collection[int]) -> bool:
     return bool(
         db.write(
             "SELECT fanout.attach_process(%(worker)s, %(process)s, %(epoch)s, %(held)s)",
-            owner._asdict() | {"held": arrays.plain(held)},
+            owner._asdict() | {"held": plain(held)},
             deadline=_DEADLINE,
         )[0][0]
     )
@@ -197,21 +184,15 @@ def wanted(db: Database, message_ids: Collection[str]) -> dict[int, bool]:
                    SELECT state, (SELECT paused_by FROM fanout.task WHERE id = coalesce(own.root_id, own.id))
                    FROM fanout.task own WHERE id = q.task_id LIMIT 1) t ON true
            WHERE message_id = ANY (%(ids)s) AND t.state IS DISTINCT FROM 'cancelling'""",
-        {"ids": arrays.plain(message_ids)},
+        {"ids": plain(message_ids)},
         deadline=_DEADLINE,
     )
     return dict(rows)
 
 
 def record_logs(db: Database, lines: Sequence[LogLine]) -> None:
-    tasks, ids, tokens, texts = zip(*lines, strict=True)
     db.write(
         "SELECT fanout.record_logs(%(tasks)s, %(ids)s, %(tokens)s, %(lines)s)",
-        {
-            "tasks": arrays.plain(tasks),
-            "ids": arrays.plain(ids),
-            "tokens": arrays.plain(tokens),
-            "lines": arrays.texts(texts),
-        },
+        columns(lines, tasks=plain, ids=plain, tokens=plain, lines=texts),
         deadline=_DEADLINE,
     )

@@ -5,7 +5,7 @@ import math
 from fanout_core.store.connection.database import Database
 from fanout_core.store.task.tasks import ItemBatch
 
-DISPATCH_BATCH = 1000  # As in fanout.dispatch_batch.
+DISPATCH_BATCH = 1000  # What the SQL gives fanout.dispatch_batch.
 
 
 def restart_listing(db: Database, task_id: int, token: int) -> bool | None:

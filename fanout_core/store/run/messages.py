@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.caller_transaction import CallerTransaction
 from fanout_core.store.connection.database import Database, Executor
 
@@ -18,17 +18,9 @@ class NewMessage(NamedTuple):
 
 def enqueue(db: Database | CallerTransaction, messages: Sequence[NewMessage], delay: float) -> None:
     """Store the messages whose ids are new, due in `delay` seconds."""
-    ids, queues, actors, priorities, encoded = zip(*messages, strict=True)
     db.write(
         "SELECT fanout.enqueue(%(ids)s, %(queues)s, %(actors)s, %(priorities)s, %(messages)s, %(delay)s)",
-        {
-            "ids": arrays.texts(ids),
-            "queues": arrays.texts(queues),
-            "actors": arrays.texts(actors),
-            "priorities": arrays.plain(priorities),
-            "messages": arrays.texts(encoded),
-            "delay": delay,
-        },
+        columns(messages, ids=texts, queues=texts, actors=texts, priorities=plain, messages=texts) | {"delay": delay},
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.caller_transaction import CallerTransaction
 from fanout_core.store.connection.database import BY_INDEX, Database, Executor
 
@@ -83,11 +83,20 @@ def leave(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
         rows += [(root, message_id, token, *request) for request in requests]
         size += sum(len(request.body) for request in requests)
         if size > PAGE_BYTES or number == len(runs):
-            columns = list(zip(*rows, strict=True))
-            literals = [*map(arrays.plain, columns[:3]), *map(arrays.texts, columns[3:])]
             db.write(
-                "SELECT fanout.leave_requests(%(0)s, %(1)s, %(2)s, %(3)s, %(4)s, %(5)s, %(6)s, %(7)s)",
-                {str(place): literal for place, literal in enumerate(literals)},
+                """SELECT fanout.leave_requests(
+                       %(roots)s, %(ids)s, %(tokens)s, %(names)s, %(kinds)s, %(about)s, %(bodies)s, %(shown)s)""",
+                columns(
+                    rows,
+                    roots=plain,
+                    ids=plain,
+                    tokens=plain,
+                    names=texts,
+                    kinds=texts,
+                    about=texts,
+                    bodies=texts,
+                    shown=texts,
+                ),
             )
             rows, size = [], 0
 
@@ -141,18 +150,16 @@ def about(db: Executor, order: Order, requests: Sequence[int]) -> dict[int, dict
     rows = db.rows(
         f"""{BY_INDEX} SELECT id, about || jsonb_build_object('faults', faults) FROM fanout.request
             WHERE id = ANY (%(ids)s) AND (order_id = %(order)s) IS TRUE""",
-        {"order": order.id, "ids": arrays.plain(requests)},
+        {"order": order.id, "ids": plain(requests)},
     )
     return dict(rows)
 
 
 def answer(db: Database, order: Order, results: Sequence[Result]) -> set[int]:
     """Returns the requests that had no result yet."""
-    requests, *texts = zip(*results, strict=True)
     [(stored,)] = db.write(
         "SELECT fanout.answer_requests(%(order)s, %(ids)s, %(verdicts)s, %(values)s, %(calls)s, %(amounts)s)",
-        {"order": order.id, "ids": arrays.plain(requests)}
-        | dict(zip(("verdicts", "values", "calls", "amounts"), map(arrays.texts, texts), strict=True)),
+        columns(results, ids=plain, verdicts=texts, values=texts, calls=texts, amounts=texts) | {"order": order.id},
     )
     return set(stored)
 

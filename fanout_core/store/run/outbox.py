@@ -61,7 +61,7 @@ def create_engine(db: Database) -> "Engine":
     import sqlalchemy  # A worker process whose jobs have no `on_item` never loads it.
 
     def connect() -> connection:
-        opened = connecting.connect(connecting.parse_url(db.address.url))
+        opened = connecting.connect(db.address.url)
         opened.autocommit = False
         return opened
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fanout_core.model.money import Amounts
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.database import Database
 
 
@@ -20,14 +20,7 @@ class Spending(NamedTuple):
 def record(db: Database, reports: Sequence[Spending]) -> None:
     """It is safe to repeat, and to call with an older report."""
     rows = [(*report[:3], *amount) for report in reports for amount in report.totals.items()]
-    tasks, positions, tokens, names, amounts = zip(*rows, strict=True)
     db.write(
         "SELECT fanout.record_spending(%(tasks)s, %(positions)s, %(tokens)s, %(names)s, %(amounts)s)",
-        {
-            "tasks": arrays.plain(tasks),
-            "positions": arrays.plain(positions),
-            "tokens": arrays.plain(tokens),
-            "names": arrays.texts(names),
-            "amounts": arrays.plain(amounts),
-        },
+        columns(rows, tasks=plain, positions=plain, tokens=plain, names=texts, amounts=plain),
     )

@@ -67,9 +67,8 @@ def digests(db: Executor, upload_id: str) -> dict[int, str | None]:
 
 def take(session: Executor, task_id: int, upload_id: str) -> None:
     """`use` for a task that names the upload. An upload belongs to the group of its first task."""
-    use(
-        session, task_id, upload_id
-    )  # It locks the upload, so of two groups that ask at once the second sees the first.
+    # It locks the upload, so of two groups that ask at once the second sees the first.
+    use(session, task_id, upload_id)
     if _groups_of(session, task_id, upload_id, besides=True) == {False}:
         raise Conflict(f"the upload {upload_id} belongs to another group; send the files again")
 
