@@ -49,21 +49,21 @@ class _Reads:
 class Feed:
     """`changed` is set, and replaced, whenever there is a new reading or the reader has ended."""
 
-    def __init__(self, ears: listener.Listener, reads: _Reads, task_id: int, after: int | None) -> None:
+    def __init__(self, notifications: listener.Listener, reads: _Reads, task_id: int, after: int | None) -> None:
         self.subscribers = 0
         self.recent: deque[Reading] = deque(maxlen=_READINGS_KEPT)
         self.changed = asyncio.Event()
-        self.reader = asyncio.create_task(self._read_on(ears, reads, task_id, after))
+        self.reader = asyncio.create_task(self._read_on(notifications, reads, task_id, after))
         self.reader.add_done_callback(self._ended)
 
-    async def _read_on(self, ears: listener.Listener, reads: _Reads, task_id: int, after: int | None) -> None:
+    async def _read_on(self, notifications: listener.Listener, reads: _Reads, task_id: int, after: int | None) -> None:
         loop, notified = asyncio.get_running_loop(), asyncio.Event()
 
         def notify(_payload: str) -> None:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(notified.set)
 
-        with ears.subscribed(listener.TASK, str(task_id), notify):
+        with notifications.subscribed(listener.TASK, str(task_id), notify):
             while True:
                 # What happens just after a notification gets none of its own.
                 pause = listener.COALESCE if notified.is_set() else _POLL
@@ -93,8 +93,8 @@ class Feed:
 class Feeds:
     """Each event loop has feeds of its own, on the same few connections."""
 
-    def __init__(self, db: Database, ears: listener.Listener) -> None:
-        self._ears = ears
+    def __init__(self, db: Database, notifications: listener.Listener) -> None:
+        self._notifications = notifications
         self._shared, self._catching_up = _Reads(db), _Reads(db)
         self._feeds: dict[tuple[asyncio.AbstractEventLoop, int], Feed] = {}
         self._stopped = False
@@ -138,7 +138,7 @@ class Feeds:
         """The task's feed. A new one reads on from the event `after`, or from the latest."""
         feed = self._feeds.get(key := (asyncio.get_running_loop(), task_id))
         if feed is None or feed.reader.done():
-            feed = self._feeds[key] = Feed(self._ears, self._shared, task_id, after)
+            feed = self._feeds[key] = Feed(self._notifications, self._shared, task_id, after)
         feed.subscribers += 1
         try:
             yield feed

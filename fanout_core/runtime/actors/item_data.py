@@ -14,11 +14,8 @@ def item_of(run: Run, claim: Claim) -> Item:
     """The fetch, and any outage of the database during it, does not count towards the timeout."""
     if not claim.large:
         return Item(claim.key, claim.data)
-    run.scope.timeout.pause(1)
-    try:
+    with run.scope.timeout.paused():
         found = patiently(lambda: items.data_at(run.session.db, run.task.id, claim.position, claim.version))
-    finally:
-        run.scope.timeout.pause(-1)
     if not found:
         raise Interrupted  # Its data has been replaced, and the claim revoked.
     return Item(claim.key, found[0])

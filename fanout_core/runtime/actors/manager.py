@@ -94,11 +94,8 @@ def _until_stopped(run: Run, items: Iterable[Any]) -> Iterator[Any]:
 
 def _write(run: Run, transition: Callable[..., T | None], *arguments: object) -> T:
     """An outage of the database costs the run nothing but time."""
-    run.scope.timeout.pause(1)
-    try:
+    with run.scope.timeout.paused():
         answer = patiently(lambda: transition(run.session.db, run.task.id, run.claim.token, *arguments))
-    finally:
-        run.scope.timeout.pause(-1)
     if answer is None:
         raise Interrupted  # The task was cancelled, or another manager has replaced this one.
     return answer

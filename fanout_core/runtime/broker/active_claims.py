@@ -37,11 +37,9 @@ class ActiveClaims:
     @property
     def room(self) -> int:
         """How many more claims it can take. It takes none while it drains, or while outcomes pile up."""
-        return (
-            0
-            if self._shared.starts_nothing or self._unwritten > _MOST_UNWRITTEN
-            else max(_MOST_HELD - len(self.held), 0)
-        )
+        if self._shared.starts_nothing or self._unwritten > _MOST_UNWRITTEN:
+            return 0
+        return max(_MOST_HELD - len(self.held), 0)
 
     def add(self, claim: Claim, now: float) -> None:
         claim.entry = self._free_entries.pop() if self._free_entries else self._shared.new_entry()

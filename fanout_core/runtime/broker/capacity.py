@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fanout_core.model.catalog import QueueConfiguration
 from fanout_core.runtime.claim import Claim
-from fanout_core.runtime.limits.client import Waiters
+from fanout_core.runtime.limits.waiters import Waiters
 from fanout_core.store.run.claims import ClaimRequest
 
 _WINDOW = 0.05  # Prefetch only what should start within this many seconds, or one pod would hoard a small task.

@@ -18,7 +18,7 @@ from fanout_core.runtime.broker import ledger, measuring
 from fanout_core.runtime.broker.active_claims import STALE, ActiveClaims
 from fanout_core.runtime.broker.capacity import Capacity, Room
 from fanout_core.runtime.claim import Claim, from_reply
-from fanout_core.runtime.limits.client import Waiters
+from fanout_core.runtime.limits.waiters import Waiters
 from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.runtime.policy import Policy
 from fanout_core.runtime.shared_state import Host

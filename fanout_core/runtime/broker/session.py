@@ -79,11 +79,11 @@ class Session:
             thread.start()
             self._stack.callback(self._join, thread)
             self._stack.callback(part.close)
-        ears = listener.Listener(self.db, listener.WORK, listener.STOP, listener.LIMIT)
-        self._stack.callback(ears.close)
-        self._stack.enter_context(ears.subscribed(listener.WORK, None, self.dispatcher.wake))
-        self._stack.enter_context(ears.subscribed(listener.STOP, None, self.dispatcher.recheck))
-        self._stack.enter_context(ears.subscribed(listener.LIMIT, None, self.limits.wake))
+        notifications = listener.Listener(self.db, listener.WORK, listener.STOP, listener.LIMIT)
+        self._stack.callback(notifications.close)
+        self._stack.enter_context(notifications.subscribed(listener.WORK, None, self.dispatcher.wake))
+        self._stack.enter_context(notifications.subscribed(listener.STOP, None, self.dispatcher.recheck))
+        self._stack.enter_context(notifications.subscribed(listener.LIMIT, None, self.limits.wake))
 
     def log(self, claim: Claim, text: str, fields: dict[str, Any], level: str = "info") -> None:
         """Write a handler's line to its task's events and to the worker's log."""

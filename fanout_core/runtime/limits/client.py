@@ -3,13 +3,11 @@
 import itertools
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import Empty
-from typing import NamedTuple
 
 import structlog
 
@@ -21,6 +19,7 @@ from fanout_core.runtime.limits.line import Line
 from fanout_core.runtime.limits.news import PendingNews, advance
 from fanout_core.runtime.limits.permit import STALE_GRANT, Permit, cost_too_high
 from fanout_core.runtime.limits.report import End, Mark
+from fanout_core.runtime.limits.waiters import Waiters
 from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.runtime.shared_state import Host
 from fanout_core.store.connection import liveness
@@ -35,14 +34,6 @@ _GATHER = 0.01  # Seconds that the runs which a statement has served get to come
 _MOST_LINES = 200  # In one statement.
 
 log = structlog.get_logger(__name__)
-
-
-class Waiters(NamedTuple):
-    """The claims that wait for a limit, as far as they matter for claiming more."""
-
-    tokens: frozenset[int] = frozenset()
-    held: Mapping[tuple[str, str], int] = {}  # By queue and actor, how many wait for a shared limit that is held.
-    groups: frozenset[tuple[str, str]] = frozenset()  # By queue, those with enough waiting for a limit of their own.
 
 
 class LimitClient:
@@ -345,22 +336,14 @@ class LimitClient:
 
     def _look_over_waiters(self) -> None:
         draining = self._host.shared.draining
-        tokens: set[int] = set()
-        held: Counter[tuple[str, str]] = Counter()
-        groups: set[tuple[str, str]] = set()
+        staying = []
         for permit, line in self._waiting.items():
-            claim = permit.claim
             # A drain lets a run through a limit that is free: handing it back would waste what it has done.
-            if claim.must_stop(draining and bool(line.blocked or self._failures)):
+            if permit.claim.must_stop(draining and bool(line.blocked or self._failures)):
                 permit.resolve(None)
-            elif line.blocked and claim.token not in tokens:
-                tokens.add(claim.token)
-                if not line.waits_for_own_limit:
-                    held[claim.queue_name, claim.actor_name] += line.blocked.held
-                elif line.is_long:
-                    groups.add((claim.queue_name, claim.group))
-        waiters = Waiters(frozenset(tokens), +held, frozenset(groups))
-        if waiters != self._waiters:
+            else:
+                staying.append((permit.claim, line))
+        if (waiters := Waiters.among(staying)) != self._waiters:
             self._waiters = waiters
             self._on_waiters(waiters)
         self._ticked_at = time.monotonic()

@@ -92,7 +92,7 @@ class Line:
         self.probing += change * permit.probe
         self._likely += change < 0
 
-    def ask_by(self, seconds: float = 0) -> None:
+    def ask_by(self, seconds: float) -> None:
         self.ask_at = min(self.ask_at, time.monotonic() + seconds)
 
     def head(self) -> list[Permit]:

@@ -1,1 +1,1 @@
-"""One run of a handler: its context, its steps, its timeout and how it ends."""
+"""One run of a handler: its steps, its timeout and how it ends."""

@@ -8,9 +8,9 @@ import operator
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import compress
 from types import FrameType
 from typing import Any, TypeVar
@@ -42,10 +42,8 @@ class Timeout:
     _pauses = 0
     _remaining = 0.0
     _task: "asyncio.Task[Any] | None" = None
-    _last_unwound = (
-        math.inf,
-        0.0,
-    )  # Of all runs: the deadline of the latest to end after its timeout, and when it did.
+    # Of all runs: the deadline of the latest to end after its timeout, and when it did.
+    _last_unwound = (math.inf, 0.0)
 
     def __init__(self, seconds: float, shared: SharedState, entry: int, on_expiry: Callable[[], object]) -> None:
         self.lock = threading.RLock()
@@ -99,6 +97,14 @@ class Timeout:
             self._deadline = time.monotonic() + self._remaining if stood else math.inf
             if not self._left_behind:  # The entry may be another claim's by now.
                 self._shared.move_deadline(self._entry, self._deadline)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.pause(1)
+        try:
+            yield
+        finally:
+            self.pause(-1)
 
     def stand_still(self, answer: Future[T]) -> Future[T]:
         """Stop the clock until the database has answered, so that its outage costs the run nothing but time."""
