@@ -7,6 +7,7 @@ import typer
 from fanout_core.api import operating
 from fanout_core.cli import display, options
 from fanout_core.model.settings import DEFAULT_APP
+from fanout_core.model.words import counted
 
 cache = typer.Typer(help="Manage the steps that tasks reuse.", no_args_is_help=True)
 
@@ -20,4 +21,4 @@ def clear(
     """Forget cached steps, so that later tasks pay for them again."""
     with options.open_app(app_spec) as app:
         cleared = operating.clear_cache(app, job, step)
-    display.show(f"Cleared {cleared:,} cached {'step' if cleared == 1 else 'steps'}.")
+    display.show(f"Cleared {counted(cleared, 'cached step')}.")

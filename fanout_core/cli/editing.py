@@ -17,6 +17,7 @@ from fanout_core.model import money
 from fanout_core.model.encoding import dumps
 from fanout_core.model.settings import DEFAULT_APP
 from fanout_core.model.states import ItemState
+from fanout_core.model.words import counted
 
 _CALLS_SHOWN = 20
 
@@ -40,7 +41,9 @@ def add(
         added = (task := app.task(task_id)).add(given, changed=check_changed(changed))
         _report(
             task,
-            "The job will list again once a worker takes the task up" if added is None else f"Added {_items(added)}",
+            "The job will list again once a worker takes the task up"
+            if added is None
+            else f"Added {counted(added, 'item')}",
         )
 
 
@@ -53,7 +56,7 @@ def redo(
     """Run some of a task's items again, whatever their outcome."""
     with options.open_app(app_spec) as app:
         task = app.task(task_id)
-        _report(task, f"{_items(task.redo(keys, refresh=refresh or ()))} will run again")
+        _report(task, f"{counted(task.redo(keys, refresh=refresh or ()), 'item')} will run again")
 
 
 def rerun(
@@ -138,10 +141,6 @@ def item(
 def _brief(value: object) -> str:
     text = dumps(value)
     return text if len(text) <= 2000 else f"{text[:2000]}... (--json shows it all)"
-
-
-def _items(count: int) -> str:
-    return "1 item" if count == 1 else f"{count:,} items"
 
 
 def _report(task: Task, what: str) -> None:

@@ -11,14 +11,13 @@ from fanout_core.documents.values import SUFFIXES, kind_of
 from fanout_core.files import storage
 from fanout_core.files.storage import Place
 from fanout_core.files.uploads import is_uploaded
+from fanout_core.model.encoding import KEY_LIMIT
 from fanout_core.model.errors import FanoutError, InvalidInput, PermanentError
 from fanout_core.model.grading import grade
 from fanout_core.model.paths import home_expanded
 from fanout_core.model.settings import Settings, load_settings
 from fanout_core.model.values import Item
 
-# The longest key that an item may have.
-MAX_KEY_BYTES = 1024
 # Hidden files, macOS's `._` companions among them, and the lock files of Office.
 _SKIPPED_PREFIXES = (".", "~$")
 # Made by file systems and archivers, never by the owner of the documents.
@@ -45,9 +44,8 @@ def open_document(
                 raise PermanentError(f"{place} is not a regular file")
             if not (kind := kind_of(str(place))):
                 raise PermanentError(f"not a document: its name must end in one of {', '.join(SUFFIXES)}")
-            uploaded = is_uploaded(
-                str(place), settings
-            )  # Then it must be this group's, even if it lies under the root.
+            # What was uploaded must be this group's, even if it lies under the root.
+            uploaded = is_uploaded(str(place), settings)
             path = stack.enter_context(
                 open_upload(Item(None, {"path": str(place)})) if uploaded else storage.local_copy(place)
             )
@@ -207,7 +205,7 @@ def _key(relative: Path) -> str:
     """The path itself where a key can hold it; else as much as can be shown, and a hash that keeps it unique."""
     raw = os.fsencode(relative.as_posix())
     shown = raw.decode(errors="replace")
-    if shown.encode() == raw and len(raw) <= MAX_KEY_BYTES:
+    if shown.encode() == raw and len(raw) <= KEY_LIMIT:
         return shown
     mark = "#" + hashlib.sha256(raw).hexdigest()[:16]
-    return shown.encode()[len(mark) - MAX_KEY_BYTES :].decode(errors="ignore") + mark
+    return shown.encode()[len(mark) - KEY_LIMIT :].decode(errors="ignore") + mark

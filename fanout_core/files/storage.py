@@ -183,7 +183,6 @@ def _store(url: Place) -> Iterator[tuple[Any, str]]:
         yield store, f"{top}/{name}".rstrip("/")
     except OSError:
         raise
-    except (
-        Exception
-    ) as error:  # Each client has classes of its own, as for missing credentials or a refused connection.
+    except Exception as error:
+        # Each client has classes of its own, as for missing credentials or a refused connection.
         raise OSError(str(error)) from error

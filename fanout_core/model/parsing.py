@@ -68,13 +68,6 @@ def check_group(group: object) -> str:
     return group
 
 
-def some_keys(keys: list[str], count: int) -> str:
-    """The first few of `count` keys, for a message."""
-    named = keys[:5]
-    more = f" and {count - len(named):,} more" if count > len(named) else ""
-    return f"the key{'s' * (count > 1)} {', '.join(f'{key!r:.80}' for key in named)}{more}"
-
-
 def check_integer(value: object, field: str, lowest: int, highest: int = MAX_INTEGER) -> int:
     """Return a whole number that is at least `lowest` and fits the database, or raise InvalidInput."""
     if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:

@@ -12,8 +12,8 @@ from fanout_core.server import models
 from fanout_core.server.access import SESSION_SECONDS, Access, Token, own_cookie
 from fanout_core.server.answers import problems
 from fanout_core.server.services import Shared
+from fanout_core.store.connection.database import Impatient
 from fanout_core.store.migration import schema
-from fanout_core.store.operation import overview
 
 STATIC = Path(__file__).with_name("static")
 _READY_WITHIN = 2.0  # Seconds.
@@ -66,7 +66,7 @@ async def healthz() -> models.Health:
 def readyz(shared: Shared) -> models.Health:
     """The database answers, with a schema that this server can use."""
     try:
-        schema.check(overview.Impatient(shared.app.backend.unchecked, _READY_WITHIN))
+        schema.check(Impatient(shared.app.backend.unchecked, _READY_WITHIN))
     except DatabaseUnavailable:
         raise DatabaseUnavailable("the database is away") from None  # Its address and user are not for the public.
     return models.Health()

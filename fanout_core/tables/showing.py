@@ -12,9 +12,9 @@ Rows = Sequence[Sequence[object]]  # The first has the headings.
 _LONGEST_CELL = 60
 
 
-def brief(value: object, longest: int = _LONGEST_CELL) -> str:
+def brief(value: object) -> str:
     text = "" if value is None else dumps(value) if isinstance(value, list | dict | bool) else str(value)
-    text = text if len(text) <= longest else text[: longest - 3] + "..."
+    text = text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

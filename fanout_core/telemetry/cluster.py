@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from fanout_core.model.errors import FanoutError
 from fanout_core.model.stall import StallCause
 from fanout_core.model.states import TaskState
-from fanout_core.store.connection.database import Database, Executor
+from fanout_core.store.connection.database import Database, Executor, Impatient
 from fanout_core.store.operation import overview
 
 PATIENCE = 4.0  # Seconds. With a connection attempt's 3, a scrape ends inside Prometheus's default timeout of 10.
@@ -85,7 +85,7 @@ class ClusterCollector(Collector):
         self._db.close()
 
     def _read(self) -> list[Metric]:
-        db = overview.Impatient(self._db, self._patience)
+        db = Impatient(self._db, self._patience)
         try:
             metrics = [*_queues(db), *_limits(db), *_workers(db), _spending(db), *_economy(db), *_upkeep(db)]
         except FanoutError as error:

@@ -119,8 +119,10 @@ def count_call(
     usd: Decimal | None,
     seconds: float | None,
 ) -> None:
-    """A call in a provider's batch has no `seconds`, since its hours would drown the others."""
-    """Put an answered call in the metrics, and on its span, which is the current one."""
+    """Put an answered call in the metrics, and on its span, which is the current one.
+
+    A call in a provider's batch has no `seconds`, since its hours would drown the others.
+    """
     model, used = storable(model or "", 100), dict(zip(("input", "output"), tokens or (), strict=False))
     about = {f"{kind}_tokens": number for kind, number in used.items()}
     traces.annotate(

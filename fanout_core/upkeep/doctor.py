@@ -7,11 +7,11 @@ from enum import StrEnum
 from itertools import groupby
 
 from fanout_core.model.errors import FanoutError, SchemaTooNew
+from fanout_core.model.words import counted
 from fanout_core.store.connection import connecting
 from fanout_core.store.connection.database import Database
 from fanout_core.store.migration import schema
 from fanout_core.store.operation import diagnosis, overview, sweeping
-from fanout_core.upkeep.report import counted
 
 OLD_TRANSACTION = 300.0  # Seconds. A busy queue leaves hundreds of thousands of dead rows in that time.
 _OLD_IN_WRITES = 100_000  # The same, in transactions begun since, for a session whose start this role may not see.

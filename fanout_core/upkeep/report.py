@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fanout_core.model.words import counted
+
 
 @dataclass
 class Report:
@@ -48,8 +50,3 @@ class Report:
             *(["More is left to delete, and the next sweep carries on."] if self.more_to_delete else []),
             *(f"Task {task}: could not be swept: {error}" for task, error in self.problems.items()),
         ]
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as "1 task" or "1,200 tasks"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

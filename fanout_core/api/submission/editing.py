@@ -15,9 +15,9 @@ from fanout_core.api.submission.resubmitting import resubmit
 from fanout_core.api.watching import polling
 from fanout_core.model.encoding import MAX_ITEMS, check_key, loads
 from fanout_core.model.errors import Conflict, DatabaseUnavailable, InvalidInput, ListingFailed, NotFound, no_such_task
-from fanout_core.model.parsing import some_keys
 from fanout_core.model.states import Changed
 from fanout_core.model.values import ItemDetails, TaskStatus
+from fanout_core.model.words import some_keys
 from fanout_core.store.connection.caller_transaction import CallerConnection, CallerTransaction
 from fanout_core.store.connection.database import Executor
 from fanout_core.store.migration import schema

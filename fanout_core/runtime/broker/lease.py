@@ -10,10 +10,9 @@ import structlog
 
 from fanout_core.model.errors import DatabaseUnavailable, FanoutError, InvalidInput, SchemaError, SchemaTooNew
 from fanout_core.model.stall import Stall
-from fanout_core.store.connection.database import Database, reconnect_delay
+from fanout_core.store.connection.database import Database, Impatient, reconnect_delay
 from fanout_core.store.migration import schema
 from fanout_core.store.operation import workers
-from fanout_core.store.operation.overview import Impatient
 from fanout_core.store.task import tasks
 
 _RENEWALS_PER_LEASE = 5

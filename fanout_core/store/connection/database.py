@@ -1,5 +1,6 @@
 """A pool of connections on which every statement is a transaction of its own, with a deadline."""
 
+import math
 import os
 import random
 import select
@@ -116,6 +117,18 @@ class Database:
             raise
         finally:
             pool.give_back(held)
+
+
+class Impatient:
+    """An Executor whose statements together get `seconds`, on the server too, so that none piles up behind a lock."""
+
+    def __init__(self, db: Database, seconds: float) -> None:
+        self._db = db
+        self._until = time.monotonic() + seconds
+
+    def rows(self, sql: str, values: Values = None) -> list[Row]:
+        left = max(self._until - time.monotonic(), 0.001)
+        return self._db.rows(f"SET LOCAL statement_timeout = {math.ceil(left * 1000)}; {sql}", values, deadline=left)
 
 
 class _Pool:

@@ -1,14 +1,12 @@
 """How queues, limits and workers stand. Every reading is cheap whatever the backlog, and takes no lock."""
 
-import math
-import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from fanout_core.model.stall import StallCause
 from fanout_core.model.values import HoldReason
-from fanout_core.store.connection.database import Database, Executor, Row, Values
+from fanout_core.store.connection.database import Executor
 from fanout_core.store.operation.limit_status import KeyStatus, Outage, to_key_status
 
 GROUPS_SHOWN = 20
@@ -105,18 +103,6 @@ class Upkeep:
     reclaimed_workers: int
     reclaimed_claims: int
     swept_at: datetime | None
-
-
-class Impatient:
-    """An Executor whose statements together get `seconds`, on the server too, so that none piles up behind a lock."""
-
-    def __init__(self, db: Database, seconds: float) -> None:
-        self._db = db
-        self._until = time.monotonic() + seconds
-
-    def rows(self, sql: str, values: Values = None) -> list[Row]:
-        left = max(self._until - time.monotonic(), 0.001)
-        return self._db.rows(f"SET LOCAL statement_timeout = {math.ceil(left * 1000)}; {sql}", values, deadline=left)
 
 
 def _source(column: str) -> str:

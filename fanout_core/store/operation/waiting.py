@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fanout_core.model.values import OpenBatch, Waiting, WaitingReason
+from fanout_core.model.words import counted
 from fanout_core.store.connection.database import Executor
 from fanout_core.store.operation.limit_status import span, to_key_status
 
@@ -100,12 +101,12 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
     if f.listed is not None and f.control_running:
         return "listing", "its items are being listed" + (f", {f.listed:,} so far" if f.listed else "")
     if f.awaited and f.awaited["items"]:
-        return "limit", f"{_items(f.awaited['items'])} waiting on {_limit(f.awaited)}"
+        return "limit", f"{counted(f.awaited['items'], 'item')} waiting on {_limit(f.awaited)}"
     if f.parked and (f.state == "cancelling" or not f.ready):
         which = "its subtask" if f.parked == 1 else "their subtasks, such as"
-        return "subtasks", f"{_items(f.parked)} waiting for {which} {f.subtask}"
+        return "subtasks", f"{counted(f.parked, 'item')} waiting for {which} {f.subtask}"
     if f.state == "cancelling":
-        return "cancelling", f"cancelling, with {_items(f.running)} still running"
+        return "cancelling", f"cancelling, with {counted(f.running, 'item')} still running"
     if f.awaited and f.ready and not f.running:
         return "limit", f"waiting behind other tasks on {_limit(f.awaited)}"
     if f.budget and not f.ready:
@@ -114,7 +115,7 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
         who = f"the group {f.group}" if f.group else "this task, as a group of its own,"
         return "at_cap", f"{who} is at its cap of {f.per_group:,} on the queue {f.queue}"
     if f.ready and f.cap is not None and f.busy >= f.cap:
-        others = f", with {_items(f.busy - f.running)} of other tasks running" if f.busy > f.running else ""
+        others = f", with {counted(f.busy - f.running, 'item')} of other tasks running" if f.busy > f.running else ""
         return "at_cap", f"the queue {f.queue} is at its cap of {f.cap:,}{others}"
     if f.running or f.control_running:
         return None
@@ -123,7 +124,10 @@ def _why(f: _Facts) -> tuple[WaitingReason, str] | None:
     if not f.ready and f.due_in is not None:
         return "backoff", f"in backoff: the next item is tried again in {span(f.due_in)}"
     if f.ready and f.per_process:
-        return "queued", f"waiting its turn on the queue {f.queue}, where each process runs {_items(f.per_process)}"
+        return (
+            "queued",
+            f"waiting its turn on the queue {f.queue}, where each process runs {counted(f.per_process, 'item')}",
+        )
     return "queued", f"waiting its turn for a free thread on the queue {f.queue}"
 
 
@@ -133,19 +137,15 @@ def _batches(f: _Facts) -> list[OpenBatch]:
 
 
 def _economy(facts: dict[str, Any], batches: list[OpenBatch]) -> str:
-    unordered = facts["unordered"] and f"{_calls(facts['unordered'])} yet to be ordered in a provider's batch"
+    unordered = facts["unordered"] and f"{counted(facts['unordered'], 'call')} yet to be ordered in a provider's batch"
     return "; ".join(filter(None, [_out(batches) if batches else None, unordered, facts["trouble"]]))
 
 
 def _out(batches: list[OpenBatch]) -> str:
     names = [f"{batch.provider}'s {batch.id or 'batch that is not yet confirmed'}" for batch in batches]
     which = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-    calls = _calls(sum(batch.calls for batch in batches))
+    calls = counted(sum(batch.calls for batch in batches), "call")
     return f"{calls} out since {batches[0].since:%Y-%m-%d %H:%M:%S} UTC, in {which}"
-
-
-def _calls(count: int) -> str:
-    return "1 call" if count == 1 else f"{count:,} calls"
 
 
 def _limit(awaited: dict[str, Any]) -> str:
@@ -158,7 +158,3 @@ def _limit_details(awaited: dict[str, Any]) -> dict[str, Any]:
     key = to_key_status(awaited)
     next_probe_in = key.outage and key.outage.next_probe_in
     return {"limit": key.limit, "held": key.held, "next_probe_in": next_probe_in, "found_rate": key.found_rate}
-
-
-def _items(count: int) -> str:
-    return "1 item" if count == 1 else f"{count:,} items"

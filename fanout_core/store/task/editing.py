@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from fanout_core.model.encoding import MAX_ITEMS
-from fanout_core.model.parsing import some_keys
 from fanout_core.model.states import Changed
+from fanout_core.model.words import some_keys
 from fanout_core.store.connection import arrays
 from fanout_core.store.connection.caller_transaction import CallerTransaction
 from fanout_core.store.connection.database import BY_INDEX, Database, Executor
