@@ -5,8 +5,17 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT encode(int8send(task_id) || int8send(item_position::bigint), 'hex')::uuid
 $$;
 
+CREATE OR REPLACE FUNCTION fanout.has_message(p_task bigint, p_position integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM fanout.queue WHERE message_id = fanout.message_id(p_task, p_position));
+END $$;
+
 CREATE OR REPLACE FUNCTION fanout.seconds(amount float8) RETURNS interval
 LANGUAGE sql IMMUTABLE AS $$ SELECT make_interval(secs => amount) $$;
+
+CREATE OR REPLACE FUNCTION fanout.items_in_words(number bigint) RETURNS text
+LANGUAGE sql STABLE AS $$ SELECT to_char(number, 'FM999,999,999') || CASE number WHEN 1 THEN ' item' ELSE ' items' END $$;
 
 -- Enqueue ordinary Dramatiq messages. An id that is already stored is left as it is, so a repeat does nothing.
 CREATE OR REPLACE FUNCTION fanout.enqueue(

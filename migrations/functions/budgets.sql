@@ -1,9 +1,11 @@
 -- What a budget allows. It belongs to a root, and holds for every task of that tree: see fanout.may_start.
 
-CREATE OR REPLACE FUNCTION fanout.budget_is_spent(root fanout.task, p_name text) RETURNS text
+-- The reason for a pause. p_next is what no longer fits: an 'item' or a 'call'.
+CREATE OR REPLACE FUNCTION fanout.budget_is_spent(root fanout.task, p_name text, p_next text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('it has spent %s of its budget of %s %s%s; resume it with a higher budget',
-        fanout.readable(spent), fanout.readable(budget), p_name, CASE WHEN spent < budget THEN ', and one more item would pass that' END)
+        fanout.readable(spent), fanout.readable(budget), p_name,
+        CASE WHEN spent < budget OR p_next = 'call' THEN format(', and one more %s would pass that', p_next) END)
     FROM (SELECT coalesce((root.spent -> p_name)::numeric, 0), (root.budget -> p_name)::numeric) amounts(spent, budget)
 $$;
 
@@ -39,7 +41,7 @@ BEGIN
     LOOP
         passed := cost.remainder < 0;
         IF cost.remainder <= 0 OR cost.remainder * cost.finished < cost.paid THEN
-            SELECT 0, fanout.budget_is_spent(root, cost.name) INTO items, why;
+            SELECT 0, fanout.budget_is_spent(root, cost.name, 'item') INTO items, why;
             RETURN;
         ELSIF t.unmeasured >= 20 AND (root.spent ? cost.name) IS NOT TRUE THEN
             items := 0;

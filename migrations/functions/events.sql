@@ -25,6 +25,15 @@ BEGIN
     END IF;
 END $$;
 
+-- Put a line about a user's action in the task's log. The caller holds the task's row.
+CREATE OR REPLACE FUNCTION fanout.log_action(t fanout.task, p_action text, p_message text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM fanout.add_events(t.id, 'log', ARRAY[json_build_object(
+        'level', 'info', 'type', p_action, 'message', p_message, 'actor', t.job, 'key', NULL, 'attempt', NULL, 'fields', '{}'::json)]);
+    PERFORM pg_notify('fanout_task', t.id::text);
+END $$;
+
 CREATE OR REPLACE FUNCTION fanout.progress_of(t fanout.task) RETURNS json
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN t.spent IS NULL THEN

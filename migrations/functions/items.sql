@@ -1,4 +1,4 @@
--- Reads for the HTTP API and `fanout status`. Each does a bounded amount of work, however large the task is.
+-- Reading and searching a task's items. Each read does a bounded amount of work, however large the task is.
 
 -- The bytes of an item's data. Measuring fetches it, so that is left for items that an earlier revision stored.
 CREATE OR REPLACE FUNCTION fanout.data_size(data_bytes integer, data json) RETURNS integer

@@ -75,7 +75,7 @@ BEGIN
         UPDATE fanout.task SET spent = fanout.add_amounts(spent, added) WHERE id = t.id RETURNING * INTO t;
         PERFORM fanout.announce_progress(t);
         IF t.budget IS NOT NULL AND t.paused_by IS DISTINCT FROM 'budget' THEN
-            PERFORM fanout.pause_for_budget(t.id, fanout.budget_is_spent(t, key))
+            PERFORM fanout.pause_for_budget(t.id, fanout.budget_is_spent(t, key, 'item'))
             FROM (SELECT key FROM jsonb_each(t.budget) WHERE t.spent -> key > value LIMIT 1) passed;
         END IF;
     END LOOP;

@@ -5,12 +5,8 @@ CREATE OR REPLACE FUNCTION fanout.queue_for(p_job text, p_queue text) RETURNS te
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((
-        SELECT queue FROM (
-            -- A worker that registered before the column existed may have the job on any of its queues.
-            SELECT coalesce(job_queues ->> p_job, CASE WHEN job_queues IS NULL AND p_queue = ANY (queues) THEN p_queue END) AS queue,
-                started_at
-            FROM fanout.worker) w
-        WHERE queue IS NOT NULL ORDER BY queue = p_queue DESC, started_at DESC LIMIT 1), p_queue);
+        SELECT job_queues ->> p_job FROM fanout.worker WHERE job_queues ->> p_job IS NOT NULL
+        ORDER BY job_queues ->> p_job = p_queue DESC, started_at DESC LIMIT 1), p_queue);
 END $$;
 
 CREATE OR REPLACE FUNCTION fanout.misplaced_tasks() RETURNS SETOF bigint

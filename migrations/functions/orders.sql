@@ -190,7 +190,7 @@ BEGIN
     IF chosen.ids IS NULL THEN
         PERFORM fanout.pause_for_budget(t.id, CASE WHEN chosen.unpriced AND chosen.short = 'usd'
             THEN format('its budget is in usd, and the model %s has no known price', p_kind::json ->> 'model')
-            ELSE fanout.no_room_for_call(t, chosen.short) END)
+            ELSE fanout.budget_is_spent(t, chosen.short, 'call') END)
         WHERE chosen.short IS NOT NULL AND p_last AND reserved IS NULL;
         RETURN NULL;
     END IF;

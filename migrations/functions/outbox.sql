@@ -82,7 +82,7 @@ CREATE OR REPLACE FUNCTION fanout.on_item_failures(p_task bigint) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT format('on_item failed for %s, such as %s: %s', CASE o.number WHEN 1 THEN '1 item' ELSE o.number || ' items' END,
+        SELECT format('on_item failed for %s, such as %s: %s', fanout.items_in_words(o.number),
             to_json((SELECT key FROM fanout.item WHERE task_id = p_task AND position = o.position)), o.hook_error)
         FROM (SELECT position, hook_error, count(*) OVER () AS number FROM fanout.outbox
             WHERE task_id = p_task AND hook_error IS NOT NULL ORDER BY position LIMIT 1) o);

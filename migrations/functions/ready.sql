@@ -36,7 +36,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Whether a claim could find anything on a queue. This look costs a tenth of trying.
-CREATE OR REPLACE FUNCTION fanout.has_messages(p_queue text) RETURNS boolean
+CREATE OR REPLACE FUNCTION fanout.queue_has_messages(p_queue text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM fanout.queue WHERE queue_name = p_queue AND state = 'queued' AND due_at IS NULL)

@@ -14,12 +14,6 @@ BEGIN
         GROUP BY key) sums);
 END $$;
 
-CREATE OR REPLACE FUNCTION fanout.no_room_for_call(root fanout.task, p_name text) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT format('it has spent %s of its budget of %s %s, and one more call would pass that; resume it with a higher budget',
-        coalesce(fanout.readable((root.spent -> p_name)::numeric), 0), fanout.readable((root.budget -> p_name)::numeric), p_name)
-$$;
-
 -- For each request, in order: reserve its amounts or, if they are null, give its reservation up. The answer is true if
 -- it may go ahead, null if it must wait for the calls in flight, and false if its task is paused.
 -- With nothing in flight, a call goes ahead if the share p_needs of its estimate fits. Otherwise it pauses its root.
@@ -52,7 +46,7 @@ BEGIN
             ELSIF reserved IS NOT NULL THEN
                 answers[n] := NULL;
             ELSE
-                PERFORM fanout.pause_for_budget(t.id, fanout.no_room_for_call(t, short));
+                PERFORM fanout.pause_for_budget(t.id, fanout.budget_is_spent(t, short, 'call'));
                 t.paused_by := 'budget';
             END IF;
         END LOOP;

@@ -26,7 +26,7 @@ BEGIN
         ) i ON true HAVING count(*) > 0),
         (SELECT json_agg(json_build_array(
             t.id, t.params::text, t.remote, t.salt, t.frozen, t.listed, t.total - t.next_position,
-            coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id)),
+            fanout.group_or_own(t),
             CASE WHEN EXISTS (SELECT FROM fanout.step WHERE task_id = t.id) THEN ARRAY(
                 SELECT position FROM m
                 WHERE task_id = t.id AND EXISTS (SELECT FROM fanout.step s WHERE s.task_id = t.id AND s.position = m.position))
@@ -70,7 +70,7 @@ BEGIN
     FOR n IN 1..cardinality(p_queues) LOOP
         IF n > 1 THEN
             CONTINUE WHEN p_freed[n] = 0 AND p_threads = 0 AND p_own[n] IS NOT TRUE;
-            IF NOT fanout.has_messages(p_queues[n]) THEN
+            IF NOT fanout.queue_has_messages(p_queues[n]) THEN
                 empty := empty || p_queues[n];
                 CONTINUE;
             END IF;

@@ -255,7 +255,7 @@ END $$;
 
 -- Record outcomes, count them, and close each task that they complete, all in the caller's one transaction.
 CREATE OR REPLACE FUNCTION fanout.settle(
-    p_ids uuid[], p_tokens bigint[], p_tasks bigint[], p_positions integer[], p_verdicts text[], p_payloads text[], p_delays float8[]
+    p_ids uuid[], p_tokens bigint[], p_tasks bigint[], p_positions integer[], p_outcomes text[], p_payloads text[], p_delays float8[]
 ) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -266,7 +266,7 @@ DECLARE
     failed integer;
     cancelled integer;
     events json[];
-    died integer := cardinality(array_positions(p_verdicts, 'died') || array_positions(p_verdicts, 'lapsed'));
+    died integer := cardinality(array_positions(p_outcomes, 'died') || array_positions(p_outcomes, 'lapsed'));
 BEGIN
     FOR batch IN
         SELECT o.task_id,
@@ -278,7 +278,7 @@ BEGIN
             coalesce(array_agg(o.n ORDER BY o.token) FILTER (WHERE NOT o.plain), '{}') AS others
         FROM (
             SELECT *, (outcome = 'succeeded' AND position >= 0) IS TRUE AS plain
-            FROM unnest(p_ids, p_tokens, p_tasks, p_positions, p_verdicts, p_payloads)
+            FROM unnest(p_ids, p_tokens, p_tasks, p_positions, p_outcomes, p_payloads)
                 WITH ORDINALITY u(id, token, task_id, position, outcome, payload, n)
         ) o
         GROUP BY o.task_id ORDER BY o.task_id
@@ -289,7 +289,7 @@ BEGIN
         cancelled := 0;
         events := '{}';
         FOREACH n IN ARRAY batch.others LOOP
-            one := fanout.settle_one(p_ids[n], p_tokens[n], p_verdicts[n], p_payloads[n], p_delays[n], died);
+            one := fanout.settle_one(p_ids[n], p_tokens[n], p_outcomes[n], p_payloads[n], p_delays[n], died);
             failed := failed + (one.item_state IS NOT DISTINCT FROM 'failed')::integer;
             cancelled := cancelled + (one.item_state IS NOT DISTINCT FROM 'cancelled')::integer;
             IF one.event IS NOT NULL THEN

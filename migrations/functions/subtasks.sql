@@ -29,7 +29,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     root bigint := coalesce(parent.root_id, parent.id);
 BEGIN
-    RETURN greatest(fanout.joining_rank(p_job, p_queue, parent.priority, coalesce(parent.group_name, ' task ' || root)), (
+    RETURN greatest(fanout.joining_rank(p_job, p_queue, parent.priority, fanout.group_or_own(parent)), (
         SELECT last_rank FROM fanout.task
         WHERE root_id = root AND (closed_at IS NULL OR finishing) AND id < p_before AND queue = p_queue AND state = 'processing'
             AND cardinality(ancestors) = coalesce(cardinality(parent.ancestors), 0) + 1

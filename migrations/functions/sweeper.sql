@@ -1,11 +1,5 @@
 -- The sweeper's repairs and its retention. Its judgement of stuck tasks is in stuck.sql.
 
-CREATE OR REPLACE FUNCTION fanout.has_message(p_task bigint, p_position integer) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM fanout.queue WHERE message_id = fanout.message_id(p_task, p_position));
-END $$;
-
 -- What a task as a whole lacks: a 'wake', its 'manager', its 'collector', its 'on_item', its 'on_finish', its 'close', or nothing.
 CREATE OR REPLACE FUNCTION fanout.lack_of(t fanout.task) RETURNS text
 LANGUAGE sql STABLE AS $$

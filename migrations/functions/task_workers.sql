@@ -34,7 +34,7 @@ BEGIN
     FOR t IN SELECT * FROM fanout.tasks_of(p_task) LOOP
         EXIT WHEN cardinality(addresses) >= p_count;
         CONTINUE WHEN t.queue <> p_queue OR t.id = ANY (p_halted)
-            OR (NOT p_control AND p_avoid -> p_queue ? coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id)));
+            OR (NOT p_control AND p_avoid -> p_queue ? fanout.group_or_own(t));
         lowest := fanout.message_id(t.id, CASE WHEN p_control THEN -2147483647 ELSE 0 END);
         highest := fanout.message_id(t.id, CASE WHEN p_control THEN -1 ELSE 2147483647 END);
         room := p_count - cardinality(addresses);

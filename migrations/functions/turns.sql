@@ -1,8 +1,11 @@
 -- How groups take turns on a queue. Messages with no group take turns by rank alone, and each rank is one round.
 -- In each round every group has one turn, in the order of their names, which goes to its message of the lowest rank.
 
--- The group of a task's children. A task with none is a group of its own, which only needs a name if groups are capped.
--- Subtasks share their root's. No user's group starts with a space.
+-- A task with no group is a group of its own, which its subtasks share. No user's group starts with a space.
+CREATE OR REPLACE FUNCTION fanout.group_or_own(t fanout.task) RETURNS text
+LANGUAGE sql STABLE AS $$ SELECT coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id)) $$;
+
+-- The group that a task's children carry. A root's own group only needs its name if groups are capped.
 CREATE OR REPLACE FUNCTION fanout.group_of(t fanout.task) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(t.group_name, ' task ' || t.root_id,

@@ -36,7 +36,7 @@ BEGIN
             FROM fanout.worker WHERE fanout.serves(worker, t) AND expires_at > moment AND NOT draining
         ) w, (
             SELECT count(*) AS busy, count(*) FILTER (WHERE task_id = t.id) AS mine,
-                count(*) FILTER (WHERE group_name = coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id))) AS of_group
+                count(*) FILTER (WHERE group_name = fanout.group_or_own(t)) AS of_group
             FROM fanout.queue WHERE queue_name = t.queue AND owner IS NOT NULL AND (position < 0) IS NOT TRUE AND leader IS NULL
         ) c, (
             SELECT bool_or(owner IS NOT NULL) AS running, min(due_at) FILTER (WHERE due_at > moment) AS due_at
@@ -83,7 +83,7 @@ BEGIN
         SELECT to_json(awaited) FROM (
             SELECT s.*, own.items
             FROM fanout.task t, fanout.allowance a,
-                unnest(ARRAY[a.name, a.name || '/' || coalesce(t.group_name, ' task ' || coalesce(t.root_id, t.id))]) k(key),
+                unnest(ARRAY[a.name, a.name || '/' || fanout.group_or_own(t)]) k(key),
                 LATERAL (SELECT limit_state AS p FROM fanout.limit_state WHERE limit_key = k.key LIMIT 1) found, fanout.key_status(found.p) s,
                 LATERAL (SELECT coalesce(sum((tasks -> t.id::text)::bigint), 0) AS items FROM fanout.limit_line WHERE limit_key = k.key) own
             WHERE t.id = p_task AND (t.closed_at IS NULL OR t.finishing) AND a.kind = 'limit'

@@ -15,15 +15,3 @@ BEGIN
         DELETE FROM fanout.failed_run WHERE task_id = m.task_id AND position = m.position AND number <= newest - kept;
     END IF;
 END $$;
-
--- Put a line about a user's action in the task's log. The caller holds the task's row.
-CREATE OR REPLACE FUNCTION fanout.log_action(t fanout.task, p_action text, p_message text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM fanout.add_events(t.id, 'log', ARRAY[json_build_object(
-        'level', 'info', 'type', p_action, 'message', p_message, 'actor', t.job, 'key', NULL, 'attempt', NULL, 'fields', '{}'::json)]);
-    PERFORM pg_notify('fanout_task', t.id::text);
-END $$;
-
-CREATE OR REPLACE FUNCTION fanout.items_in_words(number bigint) RETURNS text
-LANGUAGE sql STABLE AS $$ SELECT to_char(number, 'FM999,999,999') || CASE number WHEN 1 THEN ' item' ELSE ' items' END $$;
