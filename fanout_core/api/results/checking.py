@@ -8,7 +8,7 @@ from fanout_core.api.backend import Backend
 from fanout_core.api.submission import editing
 from fanout_core.api.watching import polling
 from fanout_core.model import answers
-from fanout_core.model.encoding import CORRECTION_LIMIT, check_key, encode, fitted, loads
+from fanout_core.model.encoding import CORRECTION_LIMIT, encode, fitted, loads
 from fanout_core.model.errors import Conflict, InvalidInput, no_such_task
 from fanout_core.model.states import ItemState
 from fanout_core.model.values import ItemRecord
@@ -57,7 +57,7 @@ def changes(backend: Backend, task_id: int, first_id: int, at: Iterable[int]) ->
 
 
 def record(backend: Backend, task_id: int, key: str) -> ItemRecord:
-    for found in _at(backend, task_id, _position(backend, task_id, key), with_data=True):
+    for found in _at(backend, task_id, editing.position_of(backend, task_id, key), with_data=True):
         return found
     raise no_such_task(str(task_id))
 
@@ -65,7 +65,7 @@ def record(backend: Backend, task_id: int, key: str) -> ItemRecord:
 def correct(backend: Backend, task_id: int, key: str, values: Mapping[str, Any]) -> None:
     if not (isinstance(values, Mapping) and values and all(isinstance(name, str) for name in values)):
         raise InvalidInput("values must be a dict of columns and their values; uncorrect takes them back", "values")
-    given, position = loads(_encoded(dict(values))), _position(backend, task_id, key)
+    given, position = loads(_encoded(dict(values))), editing.position_of(backend, task_id, key)
     _check_columns(backend, task_id, position, list(given))
     _change(backend, task_id, position, lambda old: old | given, f"corrected {_listed(given)} of the item {key!r}")
 
@@ -77,14 +77,7 @@ def uncorrect(backend: Backend, task_id: int, key: str, columns: Iterable[str] |
         return {name: value for name, value in old.items() if names is not None and name not in names}
 
     line = f"took back the correction of {'' if names is None else f'{_listed(names)} of '}the item {key!r}"
-    _change(backend, task_id, _position(backend, task_id, key), without, line)
-
-
-def _position(backend: Backend, task_id: int, key: str) -> int:
-    if (position := positions(backend.db, task_id, [check_key(key)]).get(key)) is None:
-        polling.status_of(backend, task_id)
-        raise editing.unknown_keys(task_id, [key])
-    return position
+    _change(backend, task_id, editing.position_of(backend, task_id, key), without, line)
 
 
 def _at(backend: Backend, task_id: int, position: int, *, with_data: bool = False) -> list[ItemRecord]:

@@ -169,6 +169,7 @@ def delete(backend: Backend, task_id: int) -> None:
 
 def position_of(backend: Backend, task_id: int, key: str) -> int:
     if (position := editing.positions(backend.db, task_id, [check_key(key)]).get(key)) is None:
+        polling.status_of(backend, task_id)  # Raises if it is the task that has gone.
         raise unknown_keys(task_id, [key])
     return position
 
