@@ -101,6 +101,19 @@ def test_one_bad_answer_among_five_that_are_parsed_later_is_found(app, vendor, a
     assert len(vendor.answered) <= most
 
 
+def test_a_bad_answer_among_calls_side_by_side_is_found_though_another_comes_last_in_each_run(app, vendor, ask):
+    once(vendor, {"0": "{}"})
+    orders = iter([[0, 1, 2], [2, 0, 1], [0, 1, 2], [0, 1, 2]])
+
+    @app.job("three", backoff=0)
+    async def three(item, ctx):
+        texts = [await asyncio.create_task(ask.atext(number)) for number in next(orders)]
+        return [json.loads(text)["n"] for text in texts]
+
+    task = run(three, [1])
+    assert (task.status().succeeded, len(task.item("0").history), prompts(vendor)) == (1, 2, {"0": 2, "1": 2, "2": 3})
+
+
 def test_many_bad_answers_among_gathered_calls_cost_no_good_one(app, vendor, ask):
     once(vendor, {str(number): f"{{{number}" for number in range(0, 30, 4)})
 
