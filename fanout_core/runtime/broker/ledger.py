@@ -9,7 +9,8 @@ from fanout_core.store.run import spending
 
 def write(db: Database, claims: Iterable[Claim]) -> None:
     """Record what these runs have spent since it was last recorded. Any thread may."""
-    news = {c.token: (c, totals) for c in claims if (totals := c.spent) and totals is not c.recorded}.values()
+    sharers = (each for claim in claims for each in (claim, *claim.followers))
+    news = {c.token: (c, totals) for c in sharers if (totals := c.spent) and totals is not c.recorded}.values()
     if news:
         spending.record(db, [spending.Spending(c.task_id, c.position, c.token, totals) for c, totals in news])
         for claim, totals in news:
