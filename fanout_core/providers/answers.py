@@ -5,6 +5,7 @@ import json
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice, takewhile
@@ -13,12 +14,17 @@ from pydantic import ValidationError
 
 from fanout_core.model import grading
 from fanout_core.model.errors import Interrupted, Parked, RetryLater
+from fanout_core.providers import batches
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.scope import Call
+from fanout_core.runtime.run.steps import stored_name
 from fanout_core.store.run import calls
 from fanout_core.store.run.steps import MARK
 
-_REPLAYED = f"{MARK}replayed "  # With a number: the name of a step that says that a run has replayed so many answers.
+MAX_FREE_RETRIES = 100
+# The name of a step for each retry that was free, with its number and the most answers that a run had replayed by then.
+_FREE = f"{MARK}free retry "
+_FIRST_SLEEP = stored_name("x", ["ctx.sleep", 1])[1:]  # How the name of its step ends.
 _KEPT_BYTES = 256 * 1024
 
 
@@ -33,7 +39,8 @@ class Given:
     name: str
     body: bytes
     replayed: bool
-    look_up: str | None  # The digest of its request, if that is a GET.
+    look_up: str | None  # The digest of its request, if that only looks at something.
+    pending: bool  # It is a poll, and says that the work is still under way.
     steps: list[Call]
     runner: object = field(default_factory=_runner)
 
@@ -41,10 +48,14 @@ class Given:
 class RunAnswers:
     """Any thread may use it."""
 
+    holders: Future[list[int]] | None = None  # The other items that may hold answers of its batch.
+    _has_slept: bool | None = None
+
     def __init__(self) -> None:
         self.numbers = count()
         self._lock = threading.Lock()
         self._given: list[Given] = []
+        self._notes: dict[str, str] = {}
         self._asked: Counter[str] = Counter()
         self._unanswered: defaultdict[str, list[int]] = defaultdict(list)
 
@@ -67,42 +78,90 @@ class RunAnswers:
         with self._lock:
             self._unanswered[request].append(number)
 
-    def note(self, given: Given) -> None:
-        given.body = given.body if len(given.body) <= _KEPT_BYTES else b""
-        self._given.append(given)
+    def has_slept(self, run: Run) -> bool:
+        if self._has_slept is None:
+            self._has_slept = any(name.endswith(_FIRST_SLEEP) for name in _earlier(run))
+        return self._has_slept
 
-    def judge(self, run: Run, error: BaseException) -> None:
-        given, self._given = self._given, []
-        if not given or (isinstance(error, Interrupted | Parked) and not run.scope.timeout.expired):
+    def remember(self, run: Run, name: str, value: object = None) -> bool:
+        """Store a fact for the item's later runs too. Returns whether it is new."""
+        with self._lock:
+            if self.recall(run, name):
+                return False
+            self._notes[name] = text = json.dumps(value)
+        run.session.steps.save(run.claim, MARK + name, text, None)
+        return True
+
+    def recall(self, run: Run, name: str) -> str | None:
+        """The JSON of such a fact."""
+        return (_earlier(run)[MARK + name] or "null") if MARK + name in _earlier(run) else self._notes.get(name)
+
+    def note(self, run: Run, given: Given) -> None:
+        given.body = given.body if len(given.body) <= _KEPT_BYTES else b""
+        with self._lock:
+            self._given.append(given)
+            is_second = len(self._given) == 2
+        if is_second and run.claim.followers:  # In case it dies. A batch's only call is of no use to a part of it.
+            batches.note_holder(run)
+
+    def judge(self, run: Run, error: BaseException | None) -> None:
+        with self._lock:
+            given, self._given = self._given, []
+        errors = [error] if error else [each.error for each in run.claim.batch if each.error]
+        if not (given and errors):
             return
-        bad = _polls(given, error)
-        if not isinstance(error, RetryLater):
-            bad += _blamed(run, given, error)
+        if run.claim.followers:
+            run.wait_for_storing(batches.note_holder(run))
+        if isinstance(error, Interrupted | Parked) and not run.scope.timeout.expired:
+            return
+        bad = [poll for each in errors for poll in _polls(given, each)]
+        if faults := [each for each in errors if not isinstance(each, RetryLater)]:
+            bad += _blamed(run, given, faults)
         _discard(run, bad)
 
 
-def _blamed(run: Run, given: list[Given], error: BaseException) -> list[Given]:
-    """The answers that may have caused the error. It also notes whether the run has got further than any before it."""
-    replayed = sum(each.replayed for each in given)
-    before = (int(name.removeprefix(_REPLAYED)) for name in _earlier(run) if name.startswith(_REPLAYED))
-    # A loop of calls that never ends gets further each time, and only a timeout stops it.
-    if replayed > max(before, default=0) and not (run.scope.timeout.expired or isinstance(error, TimeoutError)):
+def _blamed(run: Run, given: list[Given], errors: list[BaseException]) -> list[Given]:
+    """The answers that may have caused the errors. It also notes whether the run has got further than any before it."""
+    doubtful = [
+        error
+        for error in errors
+        if error is not run.fatal
+        and grading.may_be_bad_value(error)
+        and grading.grade(error, run.job.permanent).kind == "other"
+    ]
+    known = [each for error in doubtful for each in _shown_to_be_bad(given, error)]
+    free = [int(name.rpartition(" ")[2]) for name in _earlier(run) if name.startswith(_FREE)]
+    replayed, before = sum(each.replayed for each in given), max(free, default=0)
+    # A loop of calls that never ends gets further each time, so a timeout is never free, and nor are too many retries.
+    further = replayed > before and not (run.scope.timeout.expired or isinstance(errors[0], TimeoutError))
+    # Finding one more bad answer among those that it has is progress too.
+    further |= any(each.replayed and not times_discarded(run, each.name) for each in known)
+    if further and len(free) < MAX_FREE_RETRIES:
         run.notes.progressed = True
-        run.wait_for_storing(run.session.steps.save(run.claim, f"{_REPLAYED}{replayed}", "null", None))
-    is_handlers = error is not run.fatal and grading.may_be_bad_value(error)
-    if not (is_handlers and grading.grade(error, run.job.permanent).kind == "other"):
-        return []
-    known = _shown_to_be_bad(given, error)
-    # Finding one more bad answer among those that it has is progress too, and cannot go on for ever.
-    run.notes.progressed |= any(each.replayed and not times_discarded(run, each.name) for each in known)
-    return known or _suspects(run, given)
+        name = f"{_FREE}{len(free) + 1} {max(replayed, before)}"
+        run.wait_for_storing(run.session.steps.save(run.claim, name, "null", None))
+    # It may have given up waiting, and then what began the work is not to blame.
+    if waited := _unfinished(given):
+        given = list(takewhile(lambda each: each is not waited[-1], reversed(given)))[::-1]
+    # Any other item of a batch will ask afresh, and the last answer is likely not its own.
+    is_own = any(error is run.claim.error or run.claim.settlement is None for error in doubtful)
+    return known or (_suspects(run, given) if given and is_own else [])
 
 
 def _polls(given: list[Given], error: BaseException) -> list[Given]:
-    """The GETs with which it was waiting for something to change. A replay of them would show the same for ever."""
-    last = list(takewhile(lambda each: each.look_up, reversed(given)))
+    """The look-ups with which it was waiting for something to change. A replay of them would show the same for ever.
+
+    If none says so in words that Fanout knows, they are those that it ended with.
+    """
+    last = [each for each in takewhile(lambda each: each.look_up, reversed(given)) if not each.pending]
     times = Counter(each.look_up for each in last)
-    return [each for each in last if times[each.look_up] > 1] + (last[:1] if isinstance(error, RetryLater) else [])
+    return _unfinished(given) or [each for each in last if times[each.look_up] > 1 or isinstance(error, RetryLater)]
+
+
+def _unfinished(given: list[Given]) -> list[Given]:
+    """The polls of work that was still under way at the last look."""
+    latest = {each.look_up: each for each in given}
+    return [each for each in given if each.pending and latest[each.look_up].pending]
 
 
 def times_discarded(run: Run, name: str) -> int:

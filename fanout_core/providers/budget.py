@@ -1,5 +1,6 @@
 """Holding one call to its task's budget."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from decimal import Decimal
@@ -7,7 +8,7 @@ from decimal import Decimal
 from fanout_core.model.errors import Interrupted, PauseTask
 from fanout_core.providers import pricing, protocols
 from fanout_core.providers.answers import RunAnswers
-from fanout_core.providers.estimates import Tokens
+from fanout_core.providers.estimates import Estimate, Tokens
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request
 from fanout_core.providers.waits import Awaiting, pause
@@ -30,6 +31,12 @@ def expected_usd(
     return usd
 
 
+def estimate_for(run: Run, provider: Provider, request: Request, model: str | None) -> Estimate:
+    """A call that names no model is judged by those whose paths end as its does, but for an id."""
+    kind = model or "/" + re.sub(r"/[^/]*\d[^/]*", "", request.path).rpartition("/")[2]
+    return provider.estimates.get(run.job.name, kind if model or request.http.method == "POST" else None)
+
+
 @asynccontextmanager
 async def reserved(
     run: Run, provider: Provider, request: Request, url: str, model: str | None, waits: Awaiting
@@ -39,16 +46,22 @@ async def reserved(
     Raises Interrupted if it can never fit, which has paused the task. Hooks are not held to the budget.
     """
     names = {"usd", "tokens"}.intersection(run.task.budget_names or ())
-    if not (names and model and run.claim.counts_in_cap) or protocols.is_free(request.path):
+    may_cost = (model or request.http.method == "POST") and not protocols.is_free(request.path)
+    if not (names and may_cost and run.claim.counts_in_cap):
         yield
         return
-    estimate, number = provider.estimates.get(run.job.name, model), next(RunAnswers.of(run).numbers)
+    estimate, number = estimate_for(run, provider, request, model), next(RunAnswers.of(run).numbers)
     call, asked, delay = object(), False, 0.01
     try:
         while True:
+            has_turn = provider.estimates.take_turn(estimate, call)  # First, or the trial might end in between.
             tokens = estimate.of(request.size, protocols.most_output(request.fields))
-            usd = expected_usd(run, provider, url, model, tokens) if "usd" in names else Decimal(0)
-            if provider.estimates.take_turn(estimate, call):
+            usd = (model and "usd" in names and expected_usd(run, provider, url, model, tokens)) or Decimal(0)
+            if not (model and protocols.endpoint(request.path)):  # Its price may not be that of tokens of text.
+                usd = max(usd, estimate.usd_of(request.size))
+            if has_turn:
+                if not (model or estimate.calls):  # For all that is known, it is free.
+                    break
                 amounts, needs = {"usd": usd, "tokens": Decimal(tokens.total)}, _NEEDS if estimate.calls else 0
                 asked = True
                 answer = run.session.steps.then(run.claim, calls.reserve, run.task.root, number, amounts, needs)

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -15,14 +16,14 @@ from fanout_core.model import grading
 from fanout_core.model.calls import ANSWER_LIMIT, Answer
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import Interrupted, Misuse, Parked
-from fanout_core.providers import pricing, protocols, record
+from fanout_core.providers import batches, polls, pricing, protocols, record
 from fanout_core.providers.answers import Given, RunAnswers, times_discarded
 from fanout_core.providers.economy import deferring
 from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, for_storing, holds_credential
-from fanout_core.providers.sending import Reply, Sender, error_in
+from fanout_core.providers.sending import Reply, Sender, error_in, note_work
 from fanout_core.providers.waits import Awaiting
 from fanout_core.runtime.broker.step_client import known
 from fanout_core.runtime.run.blocking import finish
@@ -44,23 +45,25 @@ class ProviderCall:
         self._waits = waits
         self._sender = Sender(run, provider, self._request, pools, options, waits)
         self._steps = [call for call in run.scope.enclosing() if call.kind == "step"]
-        self._round = deferring.Round.of(run) if run.task.economy and self._request.asks_a_model else None
+        can_wait = run.task.economy and self._request.asks_a_model and not self._request.is_form
+        self._round = deferring.Round.of(run) if can_wait else None
 
     def take(self) -> Answer:
-        with self._step() as step:
-            if asyncio._get_running_loop() is not None:
-                raise Misuse(
-                    f"in async code, use an async SDK with the async_client() of the provider {self._provider.name!r}, "
-                    "since its client() would block other items"
-                )
-            return self._give(step, step.take(lambda: finish(self._fetch(step))))
+        while True:
+            with self._step() as step:
+                if asyncio._get_running_loop() is not None:
+                    raise Misuse(
+                        "in async code, use an async SDK with the async_client() of the provider "
+                        f"{self._provider.name!r}, since its client() would block other items"
+                    )
+                if answer := self._give(step, step.take(lambda: finish(self._fetch(step)))):
+                    return answer
 
     async def take_async(self) -> Answer:
-        async def fetch() -> Reply:
-            return await self._fetch(step)
-
-        with self._step() as step:
-            return self._give(step, await step.take_async(fetch))
+        while True:
+            with self._step() as step:
+                if answer := self._give(step, await step.take_async(partial(self._fetch, step))):
+                    return answer
 
     @contextmanager
     def _step(self) -> Iterator["_CallStep"]:
@@ -90,9 +93,15 @@ class ProviderCall:
 
     async def _fetch(self, step: "_CallStep") -> Reply:
         """The item has no answer of its own, so look for an earlier task's, and only then ask."""
-        run, request = self._run, self._request
-        afresh = not set(step.refreshed_by).isdisjoint([*run.claim.refreshed, *(run.task.refresh or ())])
+        run, request, answers = self._run, self._request, RunAnswers.of(self._run)
+        refreshed = any(name in each.refreshed for each in run.claim.batch for name in step.refreshed_by)
+        afresh = refreshed or not set(step.refreshed_by).isdisjoint(run.task.refresh or ())
         if reusable := step.replays and not times_discarded(run, step.name):
+            if run.job.batch and not refreshed:
+                answers.holders = answers.holders or batches.find_holders(run)
+                if taken := await batches.take_over(run, answers.holders, step.name, self._waits):
+                    step.is_stored = True
+                    return self._reused(taken, on_record=True)
             for name, cache in (
                 (f"{step.name}{MARK}inherited", None),
                 (step.name, None if afresh else self._provider.cache),
@@ -101,11 +110,9 @@ class ProviderCall:
                     found = run.scope.timeout.stand_still(run.session.steps.load(run.claim, name, cache))
                     if (text := (await self._waits.result(found)).value) is not None:
                         answer = Answer.load(text)
-                        model = protocols.summary(answer).get("model")
-                        cost = pricing.Cost(
-                            model if isinstance(model, str) else request.model, Tokens(0, 0), Decimal(0)
-                        )
-                        return Reply(self._provider, request.http, answer, cost, datetime.now(UTC), reused=True)
+                        step.is_stored = is_stale = polls.is_pending(request, answer)
+                        note_work(run, request, request.model, answer)
+                        return self._reused(answer, on_record=is_stale)
         if self._round:
             if refusal := await self._round.refusal(run, step.name, self._waits):
                 return self._refused(refusal)
@@ -116,6 +123,11 @@ class ProviderCall:
         self.seconds = reply.seconds
         return reply
 
+    def _reused(self, answer: Answer, on_record: bool) -> Reply:
+        request, model = self._request, protocols.summary(answer).get("model")
+        cost = pricing.Cost(model if isinstance(model, str) else request.model, Tokens(0, 0), Decimal(0))
+        return Reply(self._provider, request.http, answer, cost, datetime.now(UTC), reused=True, on_record=on_record)
+
     def _refused(self, answer: Answer) -> Reply:
         """As when it is sent: a refusal for good is the SDK's to raise, and any other error ends the run."""
         error = error_in(self._request.path, answer)
@@ -124,10 +136,18 @@ class ProviderCall:
         cost = pricing.Cost(None, None, None)
         return Reply(self._provider, self._request.http, answer, cost, datetime.now(UTC), on_record=True)
 
-    def _give(self, step: "_CallStep", answer: Answer) -> Answer:
+    def _give(self, step: "_CallStep", answer: Answer) -> Answer | None:
+        """None for an old "pending", which is passed over for the next answer to the same request.
+
+        An item that has slept gets its own again, since its loop must go through the same turns to find its next sleep.
+        """
         if step.is_stored:
-            look_up = self._request.digest if self._request.http.method == "GET" else None
-            RunAnswers.of(self._run).note(Given(step.name, answer.body, step.reply is None, look_up, self._steps))
+            run, answers = self._run, RunAnswers.of(self._run)
+            look_up = self._request.digest if polls.is_look_up(self._request, answer) else None
+            pending = polls.is_pending(self._request, answer)
+            if pending and (step.reply.reused if step.reply else not answers.has_slept(run)):
+                return None
+            answers.note(run, Given(step.name, answer.body, step.reply is None, look_up, pending, self._steps))
         return protocols.without_usage(answer) if self._request.with_usage and answer.is_stream else answer
 
 

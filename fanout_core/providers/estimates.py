@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import NamedTuple
 
 _REMEMBERED = 200  # Calls, roughly.
@@ -31,6 +32,7 @@ class Estimate:
     input: float = 0
     output: float = 0
     cached: float = 0
+    usd: float = 0
     trial: object = None
     tried = False  # A trial has been answered, if perhaps with no usage.
 
@@ -40,6 +42,9 @@ class Estimate:
         output = round(self.output / self.calls)
         share = size / max(self.size, 1)
         return Tokens(round(share * self.input), min(output, most_output or output), round(share * self.cached))
+
+    def usd_of(self, size: int) -> Decimal:
+        return Decimal(f"{self.usd * size / max(self.size, 1):.12g}")
 
 
 class Estimates:
@@ -53,13 +58,14 @@ class Estimates:
         with self._lock:
             return self._known[job, model]
 
-    def learn(self, estimate: Estimate, size: int, used: Tokens) -> None:
+    def learn(self, estimate: Estimate, size: int, used: Tokens, usd: Decimal | None = None) -> None:
         with self._lock:
             kept = min(1, _REMEMBERED / (estimate.calls + 1))
             estimate.size = (estimate.size + size) * kept
             estimate.input = (estimate.input + used.input) * kept
             estimate.output = (estimate.output + used.output) * kept
             estimate.cached = (estimate.cached + used.cached) * kept
+            estimate.usd = (estimate.usd + float(usd or 0)) * kept
             estimate.calls = (estimate.calls + 1) * kept
 
     def take_turn(self, estimate: Estimate, call: object) -> bool:

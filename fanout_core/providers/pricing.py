@@ -36,6 +36,21 @@ def cost_of(provider: Provider, url: str, asked_model: str | None, answer: dict[
     return Cost(model, tokens, _dollars(provider, url, (model, asked_model), usage, _BATCH if batch else context))
 
 
+def by_length(
+    provider: Provider, url: str, model: str, asked: dict[str, Any], answer: dict[str, Any]
+) -> Decimal | None:
+    """The listed price of audio that is heard by the second, or spoken by the character."""
+    if model in provider.prices or not (listed := _listed(url, model)):
+        return None
+    counts, text = answer.get("usage"), asked.get("input")
+    seconds = counts.get("seconds") if isinstance(counts, dict) else answer.get("duration")
+    with suppress(ValueError, TypeError):
+        heard = {"audio_seconds": seconds, "input_audio_seconds": seconds} if seconds else {}
+        usage = Usage(**heard, input_characters=len(text) if isinstance(text, str) else 0)
+        return listed[1].calc_price(usage, listed[0]).total_price or None
+    return None
+
+
 def expected_usd(
     provider: Provider, url: str, model: str | None, tokens: Tokens, batch: bool = False
 ) -> Decimal | None:

@@ -17,6 +17,8 @@ from fanout_core.providers.redirects import FIRST_URL
 _LONG = 2048  # Characters. A longer string is a document or a file, and is not searched for credentials.
 _FILE = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/=_\r\n-]++")
 _FILE_SIZE = 4000  # The characters of text that cost about as much as an image.
+_FORM_BYTES = 250  # The bytes of a form that cost about as much as a character, as in compressed speech.
+_MODEL_IN_FORM = re.compile(rb'(form-data; name="model"\r\n(?:[^\r]+\r\n)*\r\n)([^\r]{1,200})(?=\r\n--)')
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
 _NAMES_A_KEY = re.compile(r"(?i)(?:.*[-_])?(?:authorization|(?:api|subscription)[-_]?key|(?:access|api|auth)[-_]token)")
 _PLAIN_HEADERS = ("content-type", "accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
@@ -36,7 +38,9 @@ class Request:
         self.path = http.url.path
         self.json = parse(http.content) if http.content[:64].lstrip()[:1] in (b"{", b"[") else None
         self.fields: dict[str, Any] = self.json if isinstance(self.json, dict) else {}
-        self.model = protocols.model_in(self.path, self.fields)
+        self.is_form = http.headers.get("content-type", "").startswith("multipart/")
+        named = _MODEL_IN_FORM.search(http.content) if self.is_form else None
+        self.model = named[2].decode(errors="replace") if named else protocols.model_in(self.path, self.fields)
         self._files = 0
 
     @cached_property
@@ -52,7 +56,7 @@ class Request:
         """Its body as JSON for the record, without credentials or files."""
         if self.json is not None:
             text = dumps(self._shortened(self.json, MAX_DEPTH))
-        elif self.http.headers.get("content-type", "").startswith("multipart/"):
+        elif self.is_form:
             text = dumps(left_out(len(self.http.content)))
         else:
             text = dumps(mask(as_text(self.http.content)) or None)
@@ -61,7 +65,8 @@ class Request:
     @cached_property
     def size(self) -> int:
         """In characters, as a measure of its tokens."""
-        return len(self.shown) + self._files * _FILE_SIZE
+        form = len(self.http.content) // _FORM_BYTES if self.is_form else 0
+        return len(self.shown) + self._files * _FILE_SIZE + form
 
     def for_record(self, sent: httpx2.Request) -> str:
         if len(self.shown) > REQUEST_LIMIT:
@@ -87,7 +92,7 @@ class Request:
         if self.with_usage is None:
             return self.http
         headers = [(name, value) for name, value in self.http.headers.multi_items() if name != "content-length"]
-        return self._rebuilt(self.http.url, headers, self.with_usage)
+        return self._rebuilt(self.http.url, headers, dumps(self.with_usage).encode())
 
     def to_fallback(self, own: Provider, fallback: Provider) -> httpx2.Request:
         """With the fallback's address, model and key, and nothing else that could be a credential."""
@@ -109,10 +114,12 @@ class Request:
             fields = fields | {"api_key": key}
         if fallback.model and "model" in fields:
             fields = fields | {"model": fallback.model}
-        return self._rebuilt(url.copy_with(path=path, params=params or None), headers, fields)
-
-    def _rebuilt(self, url: httpx2.URL, headers: list[tuple[str, str]], fields: dict[str, Any]) -> httpx2.Request:
         content = self.http.content if fields is self.fields else dumps(fields).encode()
+        if (model := fallback.model) and self.is_form:
+            content = _MODEL_IN_FORM.sub(lambda found: found[1] + model.encode(), content, 1)
+        return self._rebuilt(url.copy_with(path=path, params=params or None), headers, content)
+
+    def _rebuilt(self, url: httpx2.URL, headers: list[tuple[str, str]], content: bytes) -> httpx2.Request:
         extensions = {**self.http.extensions, FIRST_URL: url}
         return httpx2.Request(self.http.method, url, headers=headers, content=content, extensions=extensions)
 

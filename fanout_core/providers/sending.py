@@ -1,5 +1,6 @@
 """Getting a request answered: under the budget and the limits, through 429s and outages, or by a fallback."""
 
+import json
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ import httpx2
 
 from fanout_core.model import grading
 from fanout_core.model.calls import Answer
+from fanout_core.model.conversion import digest
 from fanout_core.model.encoding import dumps
 from fanout_core.model.errors import Held
 from fanout_core.model.response import HttpError
-from fanout_core.providers import budget, pricing, protocols, record
+from fanout_core.providers import budget, polls, pricing, protocols, record
+from fanout_core.providers.answers import RunAnswers
+from fanout_core.providers.estimates import Tokens
 from fanout_core.providers.pools import Pools
 from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, answer_to
@@ -105,7 +109,7 @@ class Sender:
                 async with self._waits.inside(block) as grant:
                     at, began = datetime.now(UTC), time.monotonic()
                     answer = answer_to(sent, await self._exchange(provider, sent))
-                    cost = pricing.cost_of(provider, site, model, protocols.summary(answer))
+                    cost = self._cost(provider, site, model, answer)
                     self._reply = reply = Reply(provider, sent, answer, cost, at, time.monotonic() - began)
                     error = error_in(request.path, answer)
                     if cost.tokens or not error:
@@ -122,13 +126,13 @@ class Sender:
         if not provider.tokens:
             return {provider.name: 1}
         most = protocols.most_output(self._request.fields)
-        estimate = provider.estimates.get(self._run.job.name, model)
+        estimate = budget.estimate_for(self._run, provider, self._request, model)
         tokens = estimate.of(self._request.size, most)
         # Providers count the most that may be written until they know better. With no such bound they count the output
         # as it ends, so a guess at it would only hold the first calls back and let later ones surge.
         output = most or (tokens.output if estimate.calls else 0)
-        cost = min(tokens.input + output, provider.tokens.amount) if model else 0  # A guess must not fail an item.
-        return {provider.name: 1, provider.tokens_limit: cost}
+        cost = min(tokens.input + output, provider.tokens.amount)  # A guess must not fail an item.
+        return {provider.name: 1, provider.tokens_limit: cost if model else 0}
 
     async def _exchange(self, provider: Provider, sent: httpx2.Request) -> httpx2.Response:
         if stand_in := self._run.job.catalog.stand_in:
@@ -138,17 +142,46 @@ class Sender:
             return await self._waits.send(self._pools, sent, self._options)
         return await self._waits.send(provider.pools, sent, {})
 
+    def _cost(self, provider: Provider, site: str, model: str | None, answer: Answer) -> pricing.Cost:
+        counts, model = note_work(self._run, self._request, model, answer)
+        if not counts:
+            return pricing.Cost(None, None, None)
+        summary = protocols.summary(answer)
+        cost = pricing.cost_of(provider, site, model, summary, batch=summary.get("object") == "batch")
+        if cost.tokens is None and model and answer.status < 300:
+            return cost._replace(usd=pricing.by_length(provider, site, model, self._request.fields, summary))
+        return cost
+
     def _count(self, reply: Reply, asked_model: str | None, grant: Grant) -> None:
         """Spend what the answer says that it cost, whether or not it can be used."""
         run, provider, (model, tokens, usd) = self._run, reply.provider, reply.cost
-        amounts = record.amounts(reply.cost, priced=self._request.asks_a_model)
-        if tokens:
-            provider.estimates.learn(provider.estimates.get(run.job.name, asked_model), self._request.size, tokens)
-            if provider.tokens:
-                grant.correct(provider.tokens_limit, tokens.total)
+        request = self._request
+        priced = request.asks_a_model and (tokens is not None or not polls.is_under_way(reply.answer))
+        amounts = record.amounts(reply.cost, priced=priced)
+        if tokens or usd:
+            estimate = budget.estimate_for(run, provider, request, asked_model)
+            provider.estimates.learn(estimate, request.size, tokens or Tokens(0, 0), usd)
+        if tokens and provider.tokens:
+            grant.correct(provider.tokens_limit, tokens.total)
         if amounts:
             spending.spend(run, amounts)
         tally.count_call(run.session.host.tally, provider.name, asked_model or model, tokens, usd, reply.seconds)
+
+
+def note_work(run: Run, request: Request, model: str | None, answer: Answer) -> tuple[bool, str | None]:
+    """Whether the answer's usage is yet to be counted, and the model that was asked for it.
+
+    Each read of an object repeats its usage. That counts once, and only if the item made it and learnt no usage then.
+    """
+    answers, summary = RunAnswers.of(run), protocols.summary(answer)
+    if not isinstance(its_id := summary.get("id"), str):
+        return True, model
+    if polls.reads(request, answer, its_id):
+        owed = summary.get("usage") and not polls.is_under_way(answer) and answers.recall(run, f"owes {digest(its_id)}")
+        return bool(owed and answers.remember(run, f"paid {digest(its_id)}")), json.loads(owed or "null")
+    if not summary.get("usage") and polls.is_under_way(answer):
+        answers.remember(run, f"owes {digest(its_id)}", model)
+    return True, model
 
 
 def error_in(path: str, answer: Answer) -> Exception | None:

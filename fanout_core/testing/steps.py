@@ -62,7 +62,8 @@ class LocalSteps(StepClient):
         return known(value)
 
     def then(self, claim: Claim, statement: Statement, *values: Any) -> Future[Any]:
-        {steps.share: self._share, calls.discard: self._discard}[statement](*values)  # type: ignore[index, operator]
+        if statement is not calls.note_holder:  # Each set of items has steps of its own here.
+            {steps.share: self._share, calls.discard: self._discard}[statement](*values)  # type: ignore[index, operator]
         return known(None)
 
     def names(self) -> dict[str, None]:

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
+from fanout_core.providers import answers
 from fanout_core.runtime.broker.step_client import StepClient
 from fanout_core.testing.answers import respond
 from tests.support.postgres import tables_with
@@ -38,6 +39,27 @@ def test_a_loop_of_calls_that_never_ends_fails_by_its_timeout_and_its_retries(ap
     assert (run(endless, [1]).item("0").state, len(runs)) == ("failed", 2)
 
 
+def test_an_item_whose_prompt_differs_on_every_run_has_no_more_free_retries_than_its_other_calls_earn(app, vendor, ask):
+    prompts = count()
+    job = app.job("bug", backoff=0)(lambda item, ctx: [ask("fixed"), ask(next(prompts))][2])
+    assert (run(job, [1]).item("0").state, next(prompts)) == ("failed", 5)
+
+
+def test_a_loop_of_calls_that_gets_further_and_fails_each_time_runs_out_of_free_retries(app, vendor, monkeypatch):
+    monkeypatch.setattr(answers, "MAX_FREE_RETRIES", 5)
+    client, runs = app.provider("agent").client(base_url=vendor.url), []
+
+    @app.job("endless", retries=1, backoff=0)
+    def endless(item, ctx):
+        runs.append(1)
+        for turn in range(len(runs)):
+            client.post("/turns", json=turn)
+        if len(runs) < 20:
+            raise ConnectionError
+
+    assert (run(endless, [1]).item("0").state, len(runs)) == ("failed", 2 + 5)
+
+
 def test_calls_side_by_side_all_know_which_answers_were_discarded(app):
     """Or one of them would take the same bad answer again, from the cache or from an earlier task."""
     claim, seen = SimpleNamespace(task_id=1, position=0, token=1, earlier_steps=None), []
@@ -52,7 +74,8 @@ def test_calls_side_by_side_all_know_which_answers_were_discarded(app):
 @pytest.mark.parametrize("error", [TimeoutError, RuntimeError])
 def test_a_run_that_gave_up_polling_does_not_replay_its_polls(app, vendor, error):
     client, polls = app.provider("parser").client(base_url=vendor.url), count(1)
-    vendor.instead = lambda asked: {"done": "/jobs" in asked.path and next(polls) > 10}
+    begun = {"id": "new", "done": False}
+    vendor.instead = lambda asked: {"done": next(polls) > 10} if "/jobs" in asked.path else begun
 
     @app.job("parse", retries=1, backoff=0)
     def parse(item, ctx):

@@ -35,8 +35,8 @@ current_run: ContextVar["Run | None"] = ContextVar("fanout_run", default=None)
 class Answers(Protocol):
     """What providers have answered in a run."""
 
-    def judge(self, run: "Run", error: BaseException) -> None:
-        """The run ends with this error, which some of the answers may have caused."""
+    def judge(self, run: "Run", error: BaseException | None) -> None:
+        """The run ends, and some of the answers may have caused its error, or those of its batch's items."""
 
 
 class Round(Protocol):
@@ -164,8 +164,8 @@ class Run:
             errors = [error, *(each.error for each in self.claim.batch)]  # A batch's handler may return its items'.
             shared = not any(each is not None and grading.may_be_bad_value(each) for each in errors)
             self.wait_for_storing(self.session.steps.then(self.claim, steps.share, shared))
-        if self.answers and (judged := error or self.claim.error) is not None:
-            self.answers.judge(self, judged)
+        if self.answers:
+            self.answers.judge(self, error)
         if self.round and error is not None:
             self.round.end(self, error)
         self.steps_ended = self.scope.close(error)

@@ -13,6 +13,7 @@ from fanout_core.store.connection.database import Database, Executor
 from fanout_core.store.run.steps import MARK
 
 PAGE_BYTES = 4 * 1024 * 1024
+_HELD_BY = f"{MARK}held by "  # With the position of an item that holds answers of a batch which this one was in.
 
 
 class Reservation(NamedTuple):
@@ -66,6 +67,52 @@ def discard(db: Database, answers: Sequence[tuple[Any, ...]]) -> None:
             "new_names": arrays.texts(new_names),
         },
     )
+
+
+def note_holder(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
+    """Each is a message id, a token, the positions that are to note its item, and those that are to forget any."""
+    for message_id, token, noting, forgetting in runs:
+        db.write(
+            """WITH m AS (SELECT task_id, position FROM fanout.queue WHERE message_id = %(id)s AND token = %(token)s),
+               forgotten AS (
+                   DELETE FROM fanout.step WHERE task_id = (SELECT task_id FROM m)
+                       AND position = ANY (%(forgetting)s::integer[]) AND starts_with(name, %(mark)s))
+               INSERT INTO fanout.step (task_id, position, name, value)
+               SELECT task_id, other, %(mark)s || position, to_json(position)
+               FROM m, unnest(%(noting)s::integer[]) other ON CONFLICT DO NOTHING RETURNING 1""",
+            {"id": message_id, "token": token, "mark": _HELD_BY}
+            | {"noting": arrays.plain(noting), "forgetting": arrays.plain(forgetting)},
+        )
+
+
+def find_holders(db: Database, runs: Sequence[tuple[Any, ...]]) -> list[list[int]]:
+    """For each message id, token and list of positions: the other items that may hold answers of those."""
+    query = """SELECT DISTINCT holder FROM fanout.queue q JOIN fanout.step s USING (task_id), LATERAL (
+                   SELECT CASE WHEN starts_with(name, %(mark)s) THEN value::text::integer
+                       WHEN call IS NOT NULL THEN s.position END) found(holder)
+               WHERE message_id = %(id)s AND s.position = ANY (%(members)s::integer[]) AND holder <> q.position"""
+    return [
+        [holder for (holder,) in db.rows(query, {"id": message_id, "members": arrays.plain(members), "mark": _HELD_BY})]
+        for message_id, _, members in runs
+    ]
+
+
+def take_over(db: Database, answers: Sequence[tuple[Any, ...]]) -> list[str | None]:
+    """For each message id, token, list of holders and name: move that answer to the message's item, and give it."""
+    query = """WITH m AS (SELECT task_id, position FROM fanout.queue WHERE message_id = %(id)s AND token = %(token)s),
+               own AS (SELECT value FROM m JOIN fanout.step USING (task_id, position) WHERE name = %(name)s),
+               moved AS (
+                   UPDATE fanout.step SET position = (SELECT position FROM m)
+                   WHERE NOT EXISTS (SELECT FROM own) AND ctid = (
+                       SELECT ctid FROM fanout.step WHERE task_id = (SELECT task_id FROM m)
+                           AND position = ANY (%(holders)s::integer[]) AND name = %(name)s
+                       LIMIT 1 FOR UPDATE SKIP LOCKED)
+                   RETURNING value)
+               SELECT coalesce((SELECT value FROM own), (SELECT value FROM moved))::text"""
+    return [
+        db.write(query, {"id": message_id, "token": token, "holders": arrays.plain(holders), "name": name})[0][0]
+        for message_id, token, holders, name in answers
+    ]
 
 
 def page(
