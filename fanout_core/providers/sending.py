@@ -179,7 +179,7 @@ def note_work(run: Run, request: Request, model: str | None, answer: Answer) -> 
     if polls.reads(request, answer, its_id):
         owed = summary.get("usage") and not polls.is_under_way(answer) and answers.recall(run, f"owes {digest(its_id)}")
         return bool(owed and answers.remember(run, f"paid {digest(its_id)}")), json.loads(owed or "null")
-    if not summary.get("usage") and polls.is_under_way(answer):
+    if not summary.get("usage"):
         answers.remember(run, f"owes {digest(its_id)}", model)
     return True, model
 

@@ -178,3 +178,16 @@ def test_a_response_is_counted_once_however_often_it_is_read(app, vendor, ask, b
     task = run(reads, [1], budget={"usd": 1})
     assert (task.status().succeeded, task.status().spent) == (1, {"usd": PRICE, "tokens": TOKENS})
     assert sum(call.usd or Decimal(0) for call in task.calls()) == PRICE
+
+
+def test_work_whose_start_gives_only_an_id_is_counted_by_its_first_result(app, vendor, ask):
+    result = {"id": "job-1", "model": MODEL, "usage": {"input_tokens": 1000, "output_tokens": 0}}
+    vendor.instead = lambda asked: {"id": "job-1"} if asked.path == "/jobs" else result
+    client = ask.provider.client(base_url=vendor.url)
+
+    @app.job("parse")
+    def parse(item, ctx):
+        job = client.post("/jobs").json()["id"]
+        return [client.get(f"/jobs/{job}").status_code for _ in range(2)]
+
+    assert run(parse, [1]).status().spent == {"usd": Decimal("0.002"), "tokens": 1000}
