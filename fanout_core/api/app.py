@@ -185,6 +185,7 @@ class Fanout:
             saved = min(saved, provider.tokens.amount)  # As many seconds' worth as of the rate.
             self.limit(provider.tokens_limit, rate=tokens, burst=saved, per_group=per_group, patience=patience)
         _declare(self.providers, "provider", name, provider)
+        (self.catalog.economy.add if url and api_key else self.catalog.economy.discard)(name)
         return provider
 
     def job(

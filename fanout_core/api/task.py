@@ -149,11 +149,17 @@ class Task:
         self._control("pause")
 
     def resume(
-        self, budget: Mapping[str, Any] | None = None, *, economy: bool | float | None = None, on_workers: bool = False
+        self,
+        budget: Mapping[str, Any] | None = None,
+        *,
+        economy: bool | float | None = None,
+        reorder: bool = False,
+        on_workers: bool = False,
     ) -> None:
         """Carry on after a pause. A `budget` replaces the task's own, and counts what it has spent; {} removes it.
 
         `economy` is as for `submit`, and False ends it. A number counts from now.
+        With `reorder`, the calls of batches that are still out of reach are asked again, and may be paid for twice.
         With `on_workers`, the workers take a task that a script made with `run`, and use their own code for it.
         """
         amounts = None if budget is None else money.check_amounts(budget, "budget")
@@ -161,6 +167,9 @@ class Task:
             seconds = check_economy(economy)
             editing.check_is_root(self._backend.db, self._number, "resume")
             orders.set_economy(self._backend.db, self._number, seconds)
+        if reorder:
+            editing.check_is_root(self._backend.db, self._number, "resume")
+            orders.let_go(self._backend.db, self._number)
         self._control("resume", amounts)
         if on_workers:
             task_workers.give_to_workers(self._backend.db, self._number)

@@ -192,13 +192,16 @@ def resume(
     budget: options.Budget = None,
     economy: options.Economy = None,
     full_price_after: options.FullPriceAfter = None,
+    reorder: Annotated[
+        bool, typer.Option("--reorder", help="Ask again for the calls of lost batches, which may then be paid twice.")
+    ] = False,
     on_workers: Annotated[bool, typer.Option("--on-workers", help="Give a script's task to the workers.")] = False,
     app_spec: options.AppSpec = DEFAULT_APP,
 ) -> None:
     """Carry on with a paused task. A new budget includes what has been spent."""
     amounts = options.parse_budget(budget)
     waits = options.parse_economy(economy, full_price_after)
-    _steer(app_spec, task_id, lambda task: task.resume(amounts, economy=waits, on_workers=on_workers))
+    _steer(app_spec, task_id, lambda task: task.resume(amounts, economy=waits, reorder=reorder, on_workers=on_workers))
 
 
 def cancel(task_id: options.TaskId, app_spec: options.AppSpec = DEFAULT_APP) -> None:

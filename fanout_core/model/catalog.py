@@ -1,7 +1,7 @@
 """What an app declares: its queues, limits and jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -48,6 +48,7 @@ class JobInfo:
     files: Sequence[str] | None = None
     batch: int | None = None
     has_on_pause: bool = False
+    economy: Sequence[str] = ()  # The providers at which its calls can wait for batches.
 
 
 @dataclass
@@ -60,7 +61,14 @@ class Catalog:
     params_models: dict[str, type[BaseModel] | None] = field(default_factory=dict)  # By job.
     workbooks: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
     unavailable: dict[str, Callable[[], Mapping[str, str]]] = field(default_factory=dict)
+    economy: set[str] = field(default_factory=set)  # The providers that Fanout can order batches from.
     stand_in: Callable[[Any], Any] | None = None  # In a test, what answers its providers' requests.
+
+    def described_jobs(self) -> dict[str, JobInfo]:
+        """With their providers, which may have been declared after them."""
+        return {
+            name: replace(job, economy=[] if job.batch else sorted(self.economy)) for name, job in self.jobs.items()
+        }
 
     def cap(self, queue: str) -> QueueConfiguration:
         """The queue's declared cap, or the default one."""

@@ -20,11 +20,16 @@ router = APIRouter(tags=["cluster"])
 def list_jobs(shared: Shared) -> list[models.Job]:
     """The jobs that can be submitted: the server's own, and any that a worker has declared."""
     app = shared.app
-    known = workers.known_jobs(app.backend.db) | app.catalog.jobs
+    stored = workers.known_jobs(app.backend.db)
+    known = stored | app.catalog.described_jobs()
     texts = {name: inspect.cleandoc(job.__doc__) for name, job in app.jobs.items() if job.__doc__}
     lacking = workers.unavailable(app.backend.db)
     more = {
-        name: {"params_schema": json.loads(job.params_schema or "null"), "unavailable": lacking.get(name, {})}
+        name: {
+            "params_schema": json.loads(job.params_schema or "null"),
+            "unavailable": lacking.get(name, {}),
+            "economy": job.economy or stored.get(name, job).economy,  # Only workers need a provider's settings.
+        }
         for name, job in known.items()
     }
     return [models.Job(**asdict(known[name]) | more[name], description=texts.get(name)) for name in sorted(known)]

@@ -116,6 +116,7 @@ class Upload(ItemFile):
 class Resumption(BaseModel):
     """A `budget` replaces the task's own, and includes what it has spent. An empty one removes it.
 
+    With `reorder`, the calls of batches that are still out of reach are asked again, and may be paid for twice.
     With `on_workers`, the workers take a task that a script made.
     """
 
@@ -123,6 +124,7 @@ class Resumption(BaseModel):
 
     budget: Budget = None
     economy: Economy = None
+    reorder: bool = False
     on_workers: bool = False
 
 
@@ -227,6 +229,7 @@ class Job(BaseModel):
     files: list[str] | None = Field(description="The endings of the files that it takes as uploads, if any.")
     params_schema: dict[str, Any] | None = Field(description="The JSON Schema of its params, if they are typed.")
     unavailable: dict[str, str] = Field(description="The params that none of its workers can serve, each with why.")
+    economy: list[str] = Field(description="The providers at which its calls can wait for batches, at half price.")
     description: str | None = Field(description="Its handler's docstring, if the server has its code.")
 
 

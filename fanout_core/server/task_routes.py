@@ -96,7 +96,7 @@ def pause_task(task: FoundTask) -> Json:
 def resume_task(task: FoundTask, change: models.Resumption | None = None) -> Json:
     """Carry on after a pause, or give the task a new budget."""
     change = change or models.Resumption()
-    task.resume(change.budget, economy=change.economy, on_workers=change.on_workers)
+    task.resume(change.budget, economy=change.economy, reorder=change.reorder, on_workers=change.on_workers)
     return get_task(task)
 
 

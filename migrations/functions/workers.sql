@@ -60,13 +60,14 @@ BEGIN
     ON CONFLICT DO NOTHING;
     PERFORM fanout.apply_declarations();
 
-    INSERT INTO fanout.job (name, queue, has_items, has_finish, params_schema, has_on_item, has_on_pause, batch, files)
-    SELECT name, queue, has_items, has_finish, params_schema::json, has_on_item, has_on_pause, batch, files FROM jsonb_to_recordset(p_info -> 'jobs')
+    INSERT INTO fanout.job (name, queue, has_items, has_finish, params_schema, has_on_item, has_on_pause, batch, files, economy)
+    SELECT name, queue, has_items, has_finish, params_schema::json, has_on_item, has_on_pause, batch, files, economy
+    FROM jsonb_to_recordset(p_info -> 'jobs')
         j(name text, queue text, has_items boolean, has_finish boolean, params_schema text, has_on_item boolean, has_on_pause boolean,
-            batch smallint, files text[])
+            batch smallint, files text[], economy text[])
     ON CONFLICT (name) DO UPDATE SET queue = excluded.queue, has_items = excluded.has_items, has_finish = excluded.has_finish,
         params_schema = excluded.params_schema, has_on_item = excluded.has_on_item, has_on_pause = excluded.has_on_pause,
-        batch = excluded.batch, files = excluded.files;
+        batch = excluded.batch, files = excluded.files, economy = excluded.economy;
 END $$;
 
 -- Settle, with one outcome, the claims that the processes made before p_before, but for the tokens to keep.

@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
+from fanout_core import Fanout
 from fanout_core.api.submission import scheduling
 from fanout_core.cli import cli, options
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.telemetry.cluster import ClusterCollector
 from tests.economy.app import QUICK
 from tests.economy.conftest import calls_out, prompts
-from tests.support.vendor import PRICE
+from tests.support.vendor import PRICE, refusal
 from tests.support.waiting import wait_until
 from tests.watching.support import serving
 
@@ -57,6 +58,28 @@ def test_http(app, work):
         assert reruns == resumes == [60, False]
         refused = api.post("/tasks", json={"job": "work", "economy": "yes"})
         assert (refused.status_code, refused.json()["field"]) == (422, "economy")
+
+
+def test_a_server_without_the_code_knows_which_providers_can_do_it(app, url, work):
+    app.job("together", batch=2)(lambda items, ctx: items)
+    app.provider("plain")
+    with inline_worker(app):
+        work.submit([]).wait(60)
+    with closing(Fanout(url)) as bare, serving(bare) as api:
+        assert {job["name"]: job["economy"] for job in api.get("/jobs").json()} == {"work": ["llm"], "together": []}
+
+
+@pytest.mark.parametrize("door", ["command", "http"])
+def test_reorder(app, shop, work, command, door):
+    shop.before = lambda method, path: refusal(404) if path.endswith("/batch_2") else None
+    with inline_worker(app), serving(app) as api:
+        task = work.submit(economy=True)
+        task.wait(60, stop_on_pause=True)
+        if door == "command":
+            command("resume", task.id, "--reorder")
+        else:
+            api.post(f"/tasks/{task.id}/resume", json={"reorder": True})
+        assert (task.wait(60).succeeded, shop.sizes) == (4, [4, 4])
 
 
 def test_a_schedule(app, work):

@@ -208,3 +208,22 @@ def test_a_cancelled_task_closes_though_its_subtasks_on_finish_makes_a_call(app,
         shop.held = lambda batch: batch.size == 2
         task.wait(8)
     assert (shop.plain, shop.leftovers, prompts(shop).count("summary")) == ([], [], 1)
+
+
+def test_a_task_that_closes_keeps_the_request_of_a_subtasks_on_finish(app, url, shop, ask):
+    part = app.job("part", **QUICK)(lambda item, ctx: item.data)
+    part.on_finish(lambda task: ask("summary"))
+
+    @app.job("whole", retries=0, **QUICK)
+    def whole(item, ctx):
+        try:
+            ctx.map("parts", part, [1])
+        finally:  # It fails its item, and so closes its task, before the request is ordered.
+            wait_until(lambda: query(url, "SELECT 1 FROM fanout.request"))
+            raise ValueError
+
+    with inline_worker(app, 4):
+        task = whole.submit([1], economy=True)
+        assert task.wait(8).failed == 1
+        wait_until(lambda: not query(url, "SELECT 1 FROM fanout.task WHERE finishing"), timeout=8)
+    assert (prompts(shop), shop.plain, shop.leftovers) == (["summary"], [], [])

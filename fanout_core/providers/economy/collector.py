@@ -13,6 +13,7 @@ from fanout_core.model.encoding import describe
 from fanout_core.model.errors import DatabaseUnavailable, Interrupted
 from fanout_core.model.response import HttpError
 from fanout_core.model.states import Outcome
+from fanout_core.providers.economy.deferring import PUT_RIGHT
 from fanout_core.providers.economy.kinds import Kind
 from fanout_core.providers.economy.protocol import Missing, Protocol, Unsure, custom_id
 from fanout_core.providers.economy.results import Results
@@ -79,14 +80,14 @@ class Collector:
         self._run.claim.conclude(Outcome.PARKED, json.dumps(asdict(memory)), gap if self._has_time() else None)
 
     def _follow(self, order: Order) -> None:
-        provider, api = self._reach(order.kind)
-        results = Results(self._run, provider, api, order)
-        if not (order.collected or order.batch):
-            self._look_for(api, order)
-        if order.batch and not order.collected:
-            self._poll(api, order, results)
+        if not order.collected:
+            provider, api = self._reach(order.kind)
+            if not order.batch:
+                self._look_for(api, order)
+            if order.batch and not order.collected:
+                self._poll(api, order, Results(self._run, provider, api, order))
         if order.collected:
-            self._finish(api, order, results)
+            self._finish(order)
 
     def _look_for(self, api: Protocol, order: Order) -> None:
         """Its order was cut off. It is made again only once the provider has had time to show that it has none."""
@@ -101,6 +102,7 @@ class Collector:
     def _poll(self, api: Protocol, order: Order, results: Results) -> None:
         batch = api.look(order)
         if not batch.ended:
+            orders.keep(self._db, order)
             if order.unwanted and not batch.cancelling:
                 with suppress(HttpError):  # It may be about to end, and the next turn tries again.
                     api.cancel(order)
@@ -120,15 +122,17 @@ class Collector:
             self._say(f"collected the batch {order.batch}")
         orders.end(self._db, order)
 
-    def _finish(self, api: Protocol, order: Order, results: Results) -> None:
-        results.store_missing(at_fault=False)
+    def _finish(self, order: Order, *, last_try: bool = False) -> None:
+        """Hand back the requests that it still has, and delete what the provider has of it."""
+        while requests := orders.open_requests(self._db, order):
+            orders.answer(self._db, order, [orders.Result(request, "again") for request in requests])
         try:
-            api.clean(order)
-        except HttpError as error:
-            if grading.grade(error).kind != "permanent":
+            self._reach(order.kind)[1].clean(order)
+        except Exception as error:
+            if not (last_try or (isinstance(error, HttpError) and _is_lasting(error))):
                 raise
             if order.note:
-                self._say(f"could not delete the files of the batch {order.batch}: {error}", "warning")
+                self._say(f"could not delete all the files of the batch {order.batch}: {_text(error)}", "warning")
         orders.forget(self._db, order)
         self._out.remove(order)
 
@@ -189,7 +193,7 @@ class Collector:
                 raise
             results.refuse(bad_lines := api.turned_away(error))
             orders.end(self._db, order)
-            self._finish(api, order, results)
+            self._finish(order)
             if error.status in (413, 429) and not grading.grade(error).spent:
                 self._note_full(order)
             elif bad_lines:
@@ -232,31 +236,42 @@ class Collector:
             raise
         except Exception as error:
             self._held.add(kind)
-            text = str(error) if isinstance(error, _Unable | HttpError) else describe(error)
-            grade, gone = grading.grade(error), isinstance(error, Missing)
+            text, gone = _text(error), isinstance(error, Missing)
             if order:
                 turns = self._memory.failing[order.label] = self._failing.get(order.label, 0) + 1
                 gone = gone or (order.age > _GIVE_UP and turns > _OUT_OF_REACH)
-            if order and order.unwanted and gone:
+            lasting = _is_lasting(error) or grading.grade(error).spent
+            if order and ((order.unwanted and gone) or (lasting and orders.is_expendable(self._db, order))):
                 self._say(f"gave up on the batch {order.batch}: {text}", "error")
-                while requests := orders.open_requests(self._db, order):
-                    orders.answer(self._db, order, [orders.Result(request, "again") for request in requests])
-                orders.forget(self._db, order)
-            elif isinstance(error, _Unable) or grade.kind == "permanent" or grade.spent:
+                self._finish(order, last_try=True)
+            elif lasting:
                 if order is None or orders.is_open(self._db, order):  # Or another task's collector has it in.
-                    self._pause(kind, f"its batch {order.batch} gave {text}" if order and order.batch else text)
+                    self._pause_at(kind, order, text)
             elif text != self._told:
                 self._say(f"the provider {Kind.load(kind).provider} is tried again later: {text}", "warning")
             self._memory.trouble = text
 
-    def _pause(self, kind: str, why: str) -> None:
+    def _pause_at(self, kind: str, order: Order | None, text: str) -> None:
+        """A batch's answers may be paid for, so only the user can give them up."""
+        if not (order and order.sent_at):
+            self._pause(kind, text)
+            return
+        self._pause(
+            kind,
+            f"{f'its batch {order.batch}' if order.batch else 'the search for a batch'} gave {text}",
+            "if the key has changed, use one of the project that ordered it, and resume; if the batch is lost, "
+            f"`fanout resume {self._root} --reorder` or task.resume(reorder=True) asks its calls again, "
+            "so that they may be paid for twice",
+        )
+
+    def _pause(self, kind: str, why: str, advice: str = PUT_RIGHT) -> None:
         self._held.add(kind)
         self._memory.trouble = why  # A closed task, whose on_finish has asked, cannot pause.
         orders.pause(
             self._db,
             self._root,
             f"it has economy, but cannot use the batch API of the provider {Kind.load(kind).provider!r}: {why}; "
-            "put that right, or resume it without economy to pay the full price",
+            + advice,
         )
 
     def _has_time(self) -> bool:
@@ -264,3 +279,13 @@ class Collector:
 
     def _say(self, text: str, level: str = "info") -> None:
         self._run.session.log(self._run.claim, text, {}, level)
+
+
+def _text(error: Exception) -> str:
+    return str(error) if isinstance(error, _Unable | HttpError) else describe(error)
+
+
+def _is_lasting(error: Exception) -> bool:
+    """Whether a later try would fare no better. A redirect that was not followed is such an error too."""
+    redirected = isinstance(error, HttpError) and error.status < 400
+    return redirected or isinstance(error, _Unable) or grading.grade(error).kind == "permanent"

@@ -39,7 +39,7 @@ def worker_info(
         threads=threads,
         lease=settings.lease,
         declarations=list(_declarations(catalog, settings, queues)),
-        jobs=list(catalog.jobs.values()),
+        jobs=list(catalog.described_jobs().values()),
         unavailable={job: dict(reasons()) for job, reasons in catalog.unavailable.items()},
     )
 

@@ -195,7 +195,7 @@ def remove_process(db: Database, worker: int, process: int) -> None:
 def known_jobs(db: Executor) -> dict[str, JobInfo]:
     """Every job that a worker has ever declared."""
     rows = db.rows(
-        """SELECT name, queue, has_items, has_finish, params_schema::text, has_on_item, files
+        """SELECT name, queue, has_items, has_finish, params_schema::text, has_on_item, files, batch, has_on_pause, economy
            FROM fanout.job ORDER BY name"""
     )
     return {row[0]: JobInfo(*row) for row in rows}

@@ -170,14 +170,34 @@ def send(db: Database, root: int, token: int, order: Order, note: object) -> boo
 
 
 def note_batch(db: Database, order: Order, batch: str | None) -> None:
-    """Store the provider's id for it or, with None, that a search has not found it."""
-    db.write(
+    """Store the provider's id for it or, with None, that a search has not found it. Another collector's may have."""
+    rows = db.write(
         """UPDATE fanout.provider_order SET
                batch = coalesce(batch, %(batch)s), missed_at = coalesce(missed_at, clock_timestamp())
-           WHERE id = %(order)s""",
+           WHERE id = %(order)s RETURNING batch""",
         {"order": order.id, "batch": batch},
     )
-    order.batch = batch
+    order.batch = rows[0][0] if rows else batch
+
+
+def let_go(db: Database, root: int) -> None:
+    """Have a root's collector look at its orders now, and give up those that are out of reach."""
+    db.write(
+        """WITH t AS MATERIALIZED (SELECT task FROM fanout.task WHERE id = %(root)s FOR NO KEY UPDATE), marked AS (
+               UPDATE fanout.provider_order SET expendable = true FROM t
+               WHERE %(root)s IN (root_id, heir_id) AND NOT collected RETURNING 1)
+           SELECT fanout.wake_collector(task) FROM t WHERE EXISTS (SELECT FROM marked)""",
+        {"root": root},
+    )
+
+
+def keep(db: Database, order: Order) -> None:
+    """It is within reach after all."""
+    db.write("UPDATE fanout.provider_order SET expendable = false WHERE id = %(id)s AND expendable", {"id": order.id})
+
+
+def is_expendable(db: Executor, order: Order) -> bool:
+    return bool(db.rows("SELECT 1 FROM fanout.provider_order WHERE id = %(id)s AND expendable", {"id": order.id}))
 
 
 def known_batches(db: Executor) -> set[str]:

@@ -1,8 +1,10 @@
 // What a task has spent, what it is expected to spend, and its budget.
 
+import { get } from "../api.js";
 import { h } from "../dom.js";
 import { several } from "../format.js";
 import { ask } from "../parts/dialog.js";
+import { checkbox } from "../parts/form.js";
 import { UNPRICED, amount, amounts, budgetField, budgetText, economyField, namesIn } from "../parts/money.js";
 import { meter, settled } from "../parts/progress.js";
 import { table } from "../parts/table.js";
@@ -59,9 +61,16 @@ export function resumeWithBudget(task, post) {
     h("input", { type: "checkbox", name: "economy", checked: Boolean(task.economy) }),
     task.economy,
   );
-  // It is of no use to a task whose items call no provider.
-  economy.element.hidden = !task.economy && task.succeeded > 0;
-  providersOf(task).then((names) => (economy.element.hidden &&= !names.length));
+  const lacking = h("p", { hidden: true });
+  economy.element.hidden = !task.economy;
+  if (!task.economy)
+    economyFor(task).then(({ offered, why }) => {
+      economy.element.hidden = !offered;
+      Object.assign(lacking, { hidden: !why, textContent: why });
+    });
+  const reorder = h("input", { type: "checkbox", name: "reorder" });
+  const twice = "The calls of batches that are still out of reach are asked again, and may be paid for twice.";
+  const mayBeLost = !task.paused_by && task.error && task.waiting?.batches.length > 0;
   const left = task.total !== null && `${several(task.total - settled(task), "item")} will run.`;
   const { usd } = task.projected_with_economy;
   const outlook = projected
@@ -74,11 +83,26 @@ export function resumeWithBudget(task, post) {
       left && h("p", {}, h("strong", {}, left)),
       budget.element,
       economy.element,
+      lacking,
+      mayBeLost && checkbox("Reorder lost batches", reorder, twice),
     ],
     dismiss: "Leave it paused",
     buttons: [h("button", { type: "submit", class: "primary" }, "Resume the task")],
     // A number of seconds that was sent again would count from now.
     act: () =>
-      post("resume", { budget: budget.read(), economy: economy.read() === task.economy ? null : economy.read() }),
+      post("resume", {
+        budget: budget.read(),
+        economy: economy.read() === task.economy ? null : economy.read(),
+        reorder: reorder.checked,
+      }),
   });
+}
+
+/** Whether a provider that the task calls can do economy and, if its sample shows a price for that, why not. */
+async function economyFor(task) {
+  const [jobs, called] = await Promise.all([get("jobs").catch(() => []), providersOf(task)]);
+  const able = jobs.find(({ name }) => name === task.job)?.economy ?? called;
+  const offered = task.succeeded > 0 ? called.some((name) => able.includes(name)) : able.length > 0;
+  const needs = `Economy needs the provider ${called.join(" or ")} to have a url and an api_key, and a job without batch.`;
+  return { offered, why: !offered && task.projected_with_economy.usd ? needs : "" };
 }

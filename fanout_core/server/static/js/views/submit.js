@@ -103,6 +103,7 @@ function submitForm(life, jobs, draft, earlier) {
     const chosen = jobs[job.selectedIndex - 1];
     job.options[0].hidden = Boolean(chosen);
     about.textContent = chosen ? (chosen.description ?? `It runs on the queue ${chosen.queue}.`) : "";
+    economy.element.hidden = !chosen?.economy.length && !economy.read(); // Or it would pay the full price unasked.
     if (!chosen) return;
     // Params that were typed as text are as likely to be meant for this job.
     const carried = !chosen.params_schema && params && "text" in params.save() ? params.save() : {};
