@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -195,10 +195,10 @@ def remove_process(db: Database, worker: int, process: int) -> None:
 def known_jobs(db: Executor) -> dict[str, JobInfo]:
     """Every job that a worker has ever declared."""
     rows = db.rows(
-        """SELECT name, queue, has_items, has_finish, params_schema::text, has_on_item, files, batch, has_on_pause, economy
+        """SELECT name, queue, has_items, has_finish, params_schema::text, has_on_item, files, economy
            FROM fanout.job ORDER BY name"""
     )
-    return {row[0]: JobInfo(*row) for row in rows}
+    return {row[0]: replace(JobInfo(*row), economy=economy) for *row, economy in rows}
 
 
 def unavailable(db: Executor) -> dict[str, dict[str, str]]:
