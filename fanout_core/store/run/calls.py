@@ -8,23 +8,12 @@ from typing import Any, NamedTuple
 
 from fanout_core.model import money
 from fanout_core.model.calls import Answer, Call
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.database import Database, Executor
 from fanout_core.store.run.steps import MARK
 
 PAGE_BYTES = 4 * 1024 * 1024
 _HELD_BY = f"{MARK}held by "  # With the position of an item that holds answers of a batch which this one was in.
-
-
-class Reservation(NamedTuple):
-    """See fanout.reserve."""
-
-    message_id: str
-    token: int
-    root: int
-    number: int
-    amounts: money.Amounts | None
-    needs: float = 1
 
 
 class Cursor(NamedTuple):
@@ -40,32 +29,23 @@ class Cursor(NamedTuple):
 
 
 def reserve(db: Database, requests: Sequence[tuple[Any, ...]]) -> list[bool | None]:
-    ids, tokens, roots, numbers, amounts, needs = zip(*requests, strict=True)
+    """Each is a message id, a token, a root, the call's number, its amounts and its `needs`: see fanout.reserve."""
     [(answers,)] = db.write(
         "SELECT fanout.reserve(%(roots)s, %(ids)s, %(tokens)s, %(numbers)s, %(amounts)s, %(needs)s)",
-        {
-            "roots": arrays.plain(roots),
-            "ids": arrays.plain(ids),
-            "tokens": arrays.plain(tokens),
-            "numbers": arrays.plain(numbers),
-            "amounts": arrays.texts([None if each is None else json.dumps(each, default=float) for each in amounts]),
-            "needs": arrays.plain(needs),
-        },
+        columns(requests, ids=plain, tokens=plain, roots=plain, numbers=plain, amounts=_amounts, needs=plain),
     )
     return list(answers)
 
 
+def _amounts(column: Sequence[money.Amounts | None]) -> str:
+    return texts([None if each is None else json.dumps(each, default=float) for each in column])
+
+
 def discard(db: Database, answers: Sequence[tuple[Any, ...]]) -> None:
     """Each is a message id, a token, the answer's name and its new name."""
-    ids, tokens, names, new_names = zip(*answers, strict=True)
     db.write(
         "SELECT fanout.discard_answers(%(ids)s, %(tokens)s, %(names)s, %(new_names)s)",
-        {
-            "ids": arrays.plain(ids),
-            "tokens": arrays.plain(tokens),
-            "names": arrays.texts(names),
-            "new_names": arrays.texts(new_names),
-        },
+        columns(answers, ids=plain, tokens=plain, names=texts, new_names=texts),
     )
 
 
@@ -81,7 +61,7 @@ def note_holder(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
                SELECT task_id, other, %(mark)s || position, to_json(position)
                FROM m, unnest(%(noting)s::integer[]) other ON CONFLICT DO NOTHING RETURNING 1""",
             {"id": message_id, "token": token, "mark": _HELD_BY}
-            | {"noting": arrays.plain(noting), "forgetting": arrays.plain(forgetting)},
+            | {"noting": plain(noting), "forgetting": plain(forgetting)},
         )
 
 
@@ -92,7 +72,7 @@ def find_holders(db: Database, runs: Sequence[tuple[Any, ...]]) -> list[list[int
                        WHEN call IS NOT NULL THEN s.position END) found(holder)
                WHERE message_id = %(id)s AND s.position = ANY (%(members)s::integer[]) AND holder <> q.position"""
     return [
-        [holder for (holder,) in db.rows(query, {"id": message_id, "members": arrays.plain(members), "mark": _HELD_BY})]
+        [holder for (holder,) in db.rows(query, {"id": message_id, "members": plain(members), "mark": _HELD_BY})]
         for message_id, _, members in runs
     ]
 
@@ -110,7 +90,7 @@ def take_over(db: Database, answers: Sequence[tuple[Any, ...]]) -> list[str | No
                    RETURNING value)
                SELECT coalesce((SELECT value FROM own), (SELECT value FROM moved))::text"""
     return [
-        db.write(query, {"id": message_id, "token": token, "holders": arrays.plain(holders), "name": name})[0][0]
+        db.write(query, {"id": message_id, "token": token, "holders": plain(holders), "name": name})[0][0]
         for message_id, token, holders, name in answers
     ]
 
