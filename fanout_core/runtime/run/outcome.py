@@ -45,12 +45,10 @@ class Notes:
     probed = False  # One of its calls probed an outage, and failed.
     blameless = False  # The latest outage error that left a block was no fault of its item.
     rests: Mapping[str, tuple[int, float]] = {}  # By limit, its calls that failed in a row, and when the next may go.
-    parked: tuple[str | None, float] | None = (
-        None  # The subtask that it waits for, if any, or "economy", and the delay.
-    )
-    lacks_answer = (
-        False  # A call has unwound to wait for a batch, so what the handler does next may be built on a hole.
-    )
+    # The subtask that it waits for, if any, or "economy", and the delay.
+    parked: tuple[str | None, float] | None = None
+    # A call has unwound to wait for a batch, so what the handler does next may be built on a hole.
+    lacks_answer = False
     pausing: Mapping[int | None, str] = {}  # The limit whose `pause_on` has each status.
 
 
