@@ -119,13 +119,21 @@ def _columns(found: dict[str, Any], quotations: bool, note: str | None) -> dict[
         columns[name] = "; ".join(value) if isinstance(value, list) else value
         if quotations:
             behind = found["answers"][name][: None if isinstance(value, list) else 1]
-            pages = list(dict.fromkeys(answer["page"] for answer in behind if answer["page"]))
-            add(f"{name} (quotation)", "\n".join(answer["quote"] for answer in behind if answer["quote"]) or None)
-            add(f"{name} (page)", pages[0] if len(pages) == 1 else "; ".join(map(str, pages)) or None)
+            for heading, cell in passage_cells(name, behind).items():
+                add(heading, cell)
             add(f"{name} (check)", found["warnings"].get(name) or ("quotation found" if behind else None))
     warnings = [note, *(f"{name}: {warning}" for name, warning in found["warnings"].items())]
     add("to check", "\n".join(filter(None, warnings)) or None)
     return columns
+
+
+def passage_cells(name: str, answers: list[dict[str, Any]]) -> dict[str, Any]:
+    """The quotations and the pages of the answers behind a field's value, by heading."""
+    pages = list(dict.fromkeys(answer["page"] for answer in answers if answer["page"]))
+    return {
+        f"{name} (quotation)": "\n".join(answer["quote"] for answer in answers if answer["quote"]) or None,
+        f"{name} (page)": pages[0] if len(pages) == 1 else "; ".join(map(str, pages)) or None,
+    }
 
 
 def _likeness(value: Value) -> str:

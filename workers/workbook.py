@@ -11,6 +11,7 @@ from fanout_core.files import Export
 
 from .fields import WantedField
 from .params import Questions
+from .results import passage_cells
 
 _OTHER_KIND = "it is not a kind of file that can be read"
 _NOT_RUN = {"pending": "it has not run yet", "processing": "it is still running", "cancelled": "it was cancelled"}
@@ -65,9 +66,8 @@ def _row(record: ItemRecord | None, asked: Questions) -> dict[str, Any]:
             # Only a passage that was given for this value may stand beside it.
             behind = [each for each in result.get("answers", {}).get(name, []) if each["value"] == correction[name]]
         if asked.quotations:
-            pages = list(dict.fromkeys(answer["page"] for answer in behind if answer["page"]))
-            add(f"{name} (quotation)", "\n".join(answer["quote"] for answer in behind if answer["quote"]) or None)
-            add(f"{name} (page)", pages[0] if len(pages) == 1 else "; ".join(map(str, pages)) or None)
+            for heading, cell in passage_cells(name, behind).items():
+                add(heading, cell)
         add(f"{name} (check)", check)
     if asked.fields:
         add("to check", "; ".join(warnings) or None)
