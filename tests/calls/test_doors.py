@@ -195,6 +195,25 @@ def test_refreshing_a_provider_reaches_the_steps_that_called_it_and_no_others(ap
     assert (reruns, parsed) == ([2, 3], [1])
 
 
+def test_refreshing_a_provider_reaches_a_step_around_one_that_was_replayed(app, ask):
+    errors = [PermanentError("not yet")]
+
+    @app.job("work", retries=0)
+    def work(item, ctx):
+        def outer():
+            number = ctx.step("inner", lambda: ask("it"))
+            if errors:
+                raise errors.pop()
+            return number
+
+        return ctx.step("outer", outer, key=1, cache=60)
+
+    task = work.run([1], progress=False)
+    task.retry_failed()
+    assert task.run(progress=False).item("0").result == 1
+    assert task.rerun(refresh=["llm"]).run(progress=False).item("0").result == 2
+
+
 @pytest.mark.parametrize("inside_a_step", [False, True])
 def test_refreshing_a_provider_reaches_what_an_item_made_of_a_cached_answer(app, ask, inside_a_step):
     @app.job("work", retries=0)
