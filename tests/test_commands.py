@@ -2,11 +2,7 @@
 
 import csv
 import json
-import os
-import pty
-import subprocess
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import openpyxl
 import psutil
@@ -99,20 +95,10 @@ def test_run_takes_an_app_from_the_current_folder_and_an_empty_database(empty_ur
 
 @pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(fleet):
-    screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "fanout_core", "run", "capped", "--processes", "1", "--param", "count:=100"]
-    command += ["--param", 'data:={"sleep": 0.1}']
-    environment = fleet.environment | {"TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment, cwd=fleet.folder) as process:
-        os.close(terminal)
-        shown = b""
-        with suppress(OSError):
-            while chunk := os.read(screen, 65536):
-                shown += chunk
-    os.close(screen)
-    assert process.returncode == 0
+    params = ["--param", "count:=100", "--param", 'data:={"sleep": 0.1}']
+    shown = fleet.on_a_terminal("run", "capped", "--processes", "1", *params)
     for part in ("━", "100/100 done, 0 failed", "/s", "item-19", "These are the first 20"):
-        assert part in shown.decode()
+        assert part in shown
 
 
 @pytest.mark.slow

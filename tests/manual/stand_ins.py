@@ -16,7 +16,6 @@ ITEM, PARAMS = "one two", {"prompt": "How long is it?", "day": "2026-07-01"}
 FILE_ITEM = {"path": "papers/a.txt"}
 
 documents = [f"paper {number}" for number in range(100)]
-billing = SimpleNamespace(charge=lambda data, idempotency_key: {"receipt": idempotency_key})
 provider = SimpleNamespace(upload=str, is_ready=bool, download=str)
 model = SimpleNamespace(encode=lambda texts: [[len(text)] for text in texts])
 split = str.split

@@ -1,13 +1,8 @@
 """Code that works in a plain script works at an app's import and in its handlers."""
 
 import json
-import os
-import pty
 import re
 import signal
-import subprocess
-import sys
-from contextlib import suppress
 
 import pytest
 
@@ -57,19 +52,6 @@ def test_standard_output_holds_only_the_commands_result(fleet, program):
     assert all(json.loads(command.stdout) for command in as_json)
 
 
-def on_a_terminal(fleet, *arguments):
-    screen, terminal = pty.openpty()
-    command, environment = [sys.executable, "-m", "fanout_core", *arguments], fleet.environment | {"TERM": "xterm"}
-    with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment, cwd=fleet.folder):
-        os.close(terminal)
-        shown = b""
-        with suppress(OSError):
-            while chunk := os.read(screen, 65536):
-                shown += chunk
-    os.close(screen)
-    return shown.decode()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("terminal", [False, True], ids=["to a file", "on a terminal"])
 def test_every_printed_line_arrives_whole(fleet, program, terminal):
@@ -77,7 +59,7 @@ def test_every_printed_line_arrives_whole(fleet, program, terminal):
         job = app.job("chatty")(lambda item, ctx: [print("line", n) for n in range(item.data, 12_000, 4)] and None)
         job.items(lambda params: range(4))
     """)
-    shown = on_a_terminal(fleet, "run", "chatty") if terminal else fleet.run("run", "chatty").stderr
+    shown = fleet.on_a_terminal("run", "chatty") if terminal else fleet.run("run", "chatty").stderr
     assert sorted(map(int, re.findall(r"line (\d+)\r?\n", shown))) == list(range(12_000))
 
 

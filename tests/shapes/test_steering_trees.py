@@ -12,7 +12,8 @@ import pytest
 from fanout_core import Conflict, NotFound, PauseTask, PermanentError
 from fanout_core.api import operating
 from fanout_core.upkeep import sweep
-from tests.shapes.trees import results, states, three_levels, tree
+from tests.shapes.trees import states, three_levels, tree
+from tests.support.results import results
 from tests.support.waiting import wait_until
 
 BLOCKED = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"

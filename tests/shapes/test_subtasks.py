@@ -11,8 +11,9 @@ from fanout_core.api import operating
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.upkeep import sweep
 from tests.shapes.app import POINTS
-from tests.shapes.trees import results, three_levels, tree
+from tests.shapes.trees import three_levels, tree
 from tests.support.proxy import Proxy
+from tests.support.results import results
 from tests.support.waiting import wait_until
 
 

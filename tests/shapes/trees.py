@@ -1,10 +1,7 @@
 """A tree of tasks, and ways to look at it."""
 
 from fanout_core import PermanentError
-
-
-def results(task):
-    return [item.result for item in task.items()]
+from tests.support.results import results
 
 
 def tree(app, task):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -98,6 +99,21 @@ class Fleet:
         command = self.start(*arguments, **environment)
         command.returncode = command.wait(120)
         return command
+
+    def on_a_terminal(self, *arguments):
+        """Run a command that must succeed, and return what it showed."""
+        screen, terminal = pty.openpty()
+        command = [sys.executable, "-m", "fanout_core", *arguments]
+        environment = self.environment | {"TERM": "xterm", "COLUMNS": "120"}
+        with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment, cwd=self.folder) as process:
+            os.close(terminal)
+            shown = b""
+            with suppress(OSError):
+                while chunk := os.read(screen, 65536):
+                    shown += chunk
+        os.close(screen)
+        assert process.returncode == 0, shown.decode()
+        return shown.decode()
 
     def worker(self, *arguments, processes=1, threads=8, ready=True, **environment):
         command = self.start("worker", "--processes", processes, "--threads", threads, *arguments, **environment)

@@ -1,18 +1,11 @@
-import csv
-import io
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fanout_core import InvalidInput, Item, NotFound, files
+from fanout_core import InvalidInput, Item, NotFound
 from tests.support.postgres import query
+from tests.support.results import exported
 from tests.watching.support import serving
-
-
-def exported(task, format):
-    text = b"".join(files.stream_results(task.items, format)).decode("utf-8-sig")
-    return list(csv.DictReader(io.StringIO(text)) if format == "csv" else map(json.loads, text.splitlines()))
 
 
 def test_corrections_add_up_outlast_a_redo_and_can_be_taken_back(answered):

@@ -15,27 +15,15 @@ from fanout_core.model.errors import PauseTask, PermanentError
 from fanout_core.model.grading import grade
 from fanout_core.model.response import HttpError
 from fanout_core.testing import ItemRun, call_handler
-from fanout_workers import asking, extract_documents
-from fanout_workers import llm as calling
+from fanout_workers import extract_documents
 from fanout_workers.jobs import extract_part
 from fanout_workers.llm import MalformedAnswer
 from fanout_workers.refusals import MAX_RESPONSE_BYTES, Refused
 from fanout_workers.settings import provider_options
-from tests.support.llm import MockLLM, Reply, completion, extract, refusal
+from tests.support.llm import Reply, completion, extract, refusal
 
 ANSWER = '{"total": "12", "date": null}'
 LONG = "Date: May\n" + "".join(f"Line {number} of it.\n" for number in range(1500)) + "Total: 12"
-
-
-@pytest.fixture
-def llm(monkeypatch):
-    # A later mock may get the same port.
-    monkeypatch.setattr(calling, "_changes", {})
-    monkeypatch.setattr(asking, "_wordy", set())
-    with MockLLM() as llm:
-        for name, value in llm.environment.items():
-            monkeypatch.setenv(name, value)
-        yield llm
 
 
 def part(text):

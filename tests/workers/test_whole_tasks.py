@@ -1,7 +1,5 @@
 """The bundled jobs from submit to close, against the mock LLM."""
 
-import csv
-import io
 import json
 from datetime import date
 from decimal import Decimal
@@ -25,19 +23,12 @@ from fanout_workers.samples import make_pdf, write_samples
 from fanout_workers.settings import read_settings
 from tests.documents.word_files import make_docx, paragraph
 from tests.release.test_dumps import dump_of
-from tests.support.llm import MockLLM, completion, refusal
+from tests.support.llm import completion, refusal
 from tests.support.postgres import query
+from tests.support.results import exported
 from tests.support.waiting import wait_until
 
 FIELDS = {"fields": "date,total due"}
-
-
-@pytest.fixture
-def llm(monkeypatch):
-    with MockLLM() as mock:
-        for name, value in mock.environment.items():
-            monkeypatch.setenv(name, value)
-        yield mock
 
 
 @pytest.fixture
@@ -192,7 +183,7 @@ def test_the_columns_beside_a_value_follow_its_correction(folder):
     assert task.wait(60).succeeded == 1
 
     def cells(*headings):
-        [row] = csv.DictReader(io.StringIO(b"".join(files.stream_results(task.items, "csv")).decode("utf-8-sig")))
+        [row] = exported(task, "csv")
         assert [task.to_polars()[heading][0] or "" for heading in headings] == [row[each] for each in headings]
         return [row[heading] for heading in headings]
 

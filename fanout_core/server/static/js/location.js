@@ -12,7 +12,7 @@ export function link(path, query) {
 }
 
 /** A link to this view with some of its query changed. Null removes a value. */
-export function linkWith(changes) {
+function linkWith(changes) {
   const { path, query } = here();
   return link(path, { ...query, ...changes });
 }
