@@ -62,7 +62,8 @@ END $$;
 
 -- For each step, in order: the item's own value or, failing that, one that was cached within the last p_cache seconds.
 -- With p_others, also the item's other steps by name, so that a run replays them all from one read. Past the first 4 MiB
--- of those, a name has no value. `providers` are those that were called for a cached value.
+-- of those, a name has no value. `providers` are those that were called for the value. The others have theirs
+-- under their name, chr(30) and 'providers'.
 CREATE OR REPLACE FUNCTION fanout.load_steps(p_tasks bigint[], p_positions integer[], p_names text[], p_cache float8[], p_others boolean[])
 RETURNS TABLE (stored text, cached boolean, others json, providers text[])
 LANGUAGE plpgsql STABLE AS $$
@@ -75,10 +76,16 @@ BEGIN
             SELECT coalesce(json_object_agg(name, CASE WHEN bytes <= 4 * 1024 * 1024 THEN text END), '{}') FROM (
                 SELECT name, text, sum(octet_length(text)) OVER (ORDER BY name) AS bytes FROM (
                     SELECT s.name, CASE WHEN s.name <> w.name AND (s.call -> 'discarded') IS NULL THEN s.value::text END AS text
-                    FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at OFFSET 0) wanted) sized) END,
-        shared.refreshed_by[2:]
+                    FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at OFFSET 0) wanted
+                UNION ALL
+                SELECT s.name || chr(30) || 'providers', to_json(s.refreshed_by[2:])::text, 0
+                FROM fanout.step s WHERE s.task_id = w.task AND s.position = w.at AND s.call IS NULL AND s.refreshed_by IS NOT NULL
+                    AND strpos(s.name, chr(30)) = 0) sized) END,
+        (coalesce(own.refreshed_by, shared.refreshed_by))[2:]
     FROM unnest(p_tasks, p_positions, p_names, p_cache, p_others) WITH ORDINALITY w(task, at, name, cache, others, n)
-        LEFT JOIN LATERAL (SELECT value FROM fanout.step s WHERE (s.task_id, s.position, s.name) = (w.task, w.at, w.name) LIMIT 1) own ON true
+        LEFT JOIN LATERAL (
+            SELECT value, CASE WHEN call IS NULL THEN refreshed_by END AS refreshed_by
+            FROM fanout.step s WHERE (s.task_id, s.position, s.name) = (w.task, w.at, w.name) LIMIT 1) own ON true
         LEFT JOIN LATERAL (SELECT job, group_name, refresh FROM fanout.task WHERE id = w.task LIMIT 1) t ON true
         LEFT JOIN LATERAL (
             SELECT c.value, c.refreshed_by FROM fanout.cache c

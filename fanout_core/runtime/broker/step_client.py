@@ -1,5 +1,6 @@
 """The thread that reads and stores steps for all of a process's runs, a set to a statement."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -82,7 +83,7 @@ class StepClient:
         """The future gives the item's own value or, with `cache`, one that was cached within that many seconds."""
         earlier = claim.earlier_steps
         if earlier and (value := earlier.get(name)) is not None:
-            return known(Found(value))
+            return known(Found(value, providers=json.loads(earlier.get(f"{name}{steps.MARK}providers") or "null")))
         if not (cache or earlier is None or name in earlier or name in claim.steps_stored):
             return _NO_VALUE
         self._inbox.put(request := _Read(claim, name, cache, _pending()))

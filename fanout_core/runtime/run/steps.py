@@ -178,9 +178,9 @@ class Step:
         self._span.set("source", "call" if found.value is None else "cache" if found.cached else "replay")
         if found.value is None:
             return None
+        if found.providers:
+            self._note_providers(found.providers)
         if found.cached:
-            if found.providers:
-                self._note_providers(found.providers)
             run.copies.append(self._write(found.value, None, copy=True))
         elif self._cache:
             run.caches = True

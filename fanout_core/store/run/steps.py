@@ -17,7 +17,7 @@ class Found(NamedTuple):
     value: str | None
     cached: bool = False
     others: dict[str, str | None] | None = None
-    providers: list[str] | None = None  # Those that were called for a cached step.
+    providers: list[str] | None = None  # Those that were called for the value.
 
 
 def load(db: Executor, wanted: Sequence[tuple[int | None, int | None, str, float | None, bool]]) -> list[Found]:
