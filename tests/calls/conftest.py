@@ -13,6 +13,10 @@ def vendor():
         yield vendor
 
 
+def run(job, items, **options):
+    return job.run(items, progress=False, **options)
+
+
 class Asker:
     """A provider of the app, with the plain SDK code that a user would write for it."""
 

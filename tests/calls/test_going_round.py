@@ -16,12 +16,9 @@ import pytest
 from fanout_core.providers import answers
 from fanout_core.runtime.broker.step_client import StepClient
 from fanout_core.testing.answers import respond
+from tests.calls.conftest import run
 from tests.support.postgres import tables_with
 from tests.support.vendor import MODEL, Vendor, refusal
-
-
-def run(job, items, **options):
-    return job.run(items, progress=False, **options)
 
 
 @pytest.mark.parametrize("own", [None, 0], ids=["the job's", "its own"])

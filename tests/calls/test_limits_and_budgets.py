@@ -12,13 +12,10 @@ from fanout_core import InvalidInput
 from fanout_core.model.response import HttpError
 from fanout_core.supervisor.inline import inline_worker
 from fanout_core.testing import ItemRun, call_handler
+from tests.calls.conftest import run
 from tests.support.postgres import query, tables_with
 from tests.support.vendor import KEY, MODEL, PRICE, PRICES, TOKENS, Vendor, refusal
 from tests.support.waiting import wait_until
-
-
-def run(job, items, **options):
-    return job.run(items, progress=False, **options)
 
 
 def test_a_calls_estimate_of_its_tokens_is_corrected(app, asker):

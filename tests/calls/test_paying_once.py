@@ -17,13 +17,10 @@ from pydantic import BaseModel
 
 from fanout_core import Item, PermanentError, RetryLater
 from fanout_core.supervisor.inline import inline_worker
+from tests.calls.conftest import run
 from tests.support.postgres import query
 from tests.support.vendor import KEY, MODEL, PRICE, Cut, refusal
 from tests.support.waiting import wait_until
-
-
-def run(job, items, **options):
-    return job.run(items, progress=False, **options)
 
 
 def prompts(vendor):

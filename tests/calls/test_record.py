@@ -13,13 +13,9 @@ from fanout_core import Fanout
 from fanout_core.model.errors import Misuse
 from fanout_core.model.response import HttpError
 from fanout_core.testing import ItemRun, call_handler
-from tests.calls.conftest import Asker
+from tests.calls.conftest import Asker, run
 from tests.support.postgres import query, tables_with
 from tests.support.vendor import MODEL, PRICE, TOKENS, refusal
-
-
-def run(job, items, **options):
-    return job.run(items, progress=False, **options)
 
 
 def test_a_call_has_what_was_asked_and_answered_and_goes_with_its_task(app, url, vendor, ask):
