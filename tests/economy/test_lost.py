@@ -49,12 +49,29 @@ def test_one_that_is_back_within_reach_is_collected_and_not_given_up(app, shop, 
     with inline_worker(app):
         task = work.submit(["a"], economy=True)
         task.wait(60, stop_on_pause=True)
-        looks = []
-        shop.before = lambda method, path: looks.append(path)
+    looks = []
+    shop.before = lambda method, path: looks.append(path)
+    task.resume(reorder=True)
+    with inline_worker(app):
         wait_until(lambda: len(looks) > 1)
-        task.resume(reorder=True)
+        lose(shop)  # That was not asked for.
+        assert task.wait(60, stop_on_pause=True).state == "paused"
+        shop.before = lambda method, path: None
         hold(shop, False)
+        wait_until(lambda: not task.waiting().batches)
+        task.resume()
         assert (task.wait(60).succeeded, shop.sizes, shop.leftovers) == (1, [1], [])
+
+
+def test_a_cancelled_task_that_waits_for_one_says_how_to_end(app, shop, work):
+    lose(shop, 403)
+    with inline_worker(app):
+        task = work.submit(["a"], economy=True)
+        task.wait(60, stop_on_pause=True)
+        task.cancel()
+        wait_until(lambda: "--reorder" in task.waiting().message, timeout=5)
+        task.resume(reorder=True)
+        assert (task.wait(60).cancelled, shop.sizes) == (1, [1])
 
 
 def test_a_script_that_is_run_again_can_give_up_the_stopped_ones_batch(app, shop, work):

@@ -237,6 +237,7 @@ class Collector:
         except Exception as error:
             self._held.add(kind)
             text, gone = _text(error), isinstance(error, Missing)
+            self._memory.trouble = text
             if order:
                 turns = self._memory.failing[order.label] = self._failing.get(order.label, 0) + 1
                 gone = gone or (order.age > _GIVE_UP and turns > _OUT_OF_REACH)
@@ -249,7 +250,6 @@ class Collector:
                     self._pause_at(kind, order, text)
             elif text != self._told:
                 self._say(f"the provider {Kind.load(kind).provider} is tried again later: {text}", "warning")
-            self._memory.trouble = text
 
     def _pause_at(self, kind: str, order: Order | None, text: str) -> None:
         """A batch's answers may be paid for, so only the user can give them up."""
@@ -266,13 +266,9 @@ class Collector:
 
     def _pause(self, kind: str, why: str, advice: str = PUT_RIGHT) -> None:
         self._held.add(kind)
-        self._memory.trouble = why  # A closed task, whose on_finish has asked, cannot pause.
-        orders.pause(
-            self._db,
-            self._root,
-            f"it has economy, but cannot use the batch API of the provider {Kind.load(kind).provider!r}: {why}; "
-            + advice,
-        )
+        self._memory.trouble = f"{why}; {advice}"  # A closed task cannot pause.
+        unable = f"it has economy, but cannot use the batch API of the provider {Kind.load(kind).provider!r}"
+        orders.pause(self._db, self._root, f"{unable}: {why}; {advice}")
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._until
