@@ -11,6 +11,7 @@ from fanout_core.api.backend import Backend
 from fanout_core.api.context import Context
 from fanout_core.api.script.running import Runner
 from fanout_core.api.submission import submitting
+from fanout_core.api.submission.options import Options
 from fanout_core.api.task import Task
 from fanout_core.files.sheets import Export, Rows
 from fanout_core.model.errors import InvalidInput
@@ -148,8 +149,8 @@ class Job(Generic[R]):
         With `economy`, calls wait for their providers' batches, at half price: for so many seconds, if a number.
         With a SQLAlchemy connection or session, the task exists only if the caller commits.
         """
-        options = submitting.Options(params, key, priority, max_failed, group, budget, sample, economy)
-        return submitting.submit(self._backend, self._catalog, self.name, keyed(items, key_column), options, connection)
+        options = Options(params, key, priority, max_failed, group, budget, sample, economy)
+        return submitting.submit(self._backend, self.name, keyed(items, key_column), options, connection)
 
     def run(
         self, items: Items | None = None, *, threads: int | None = None, progress: bool = True, **options: Any
@@ -168,8 +169,8 @@ class Job(Generic[R]):
         inspect.signature(self.submit).bind(items, **options)  # Options has more fields than users may give.
         given = {name: value for name, value in options.items() if name != "connection"}
         items = keyed(items, given.pop("key_column", None))
-        own = submitting.Options(**given, script_only=True)
-        return submitting.submit(self._backend, self._catalog, self.name, items, own)
+        own = Options(**given, script_only=True)
+        return submitting.submit(self._backend, self.name, items, own)
 
     def __repr__(self) -> str:
         return f"Job({self.name!r})"

@@ -16,7 +16,8 @@ from fanout_core import files
 from fanout_core.api import Fanout, Task
 from fanout_core.api.script.progress import follow
 from fanout_core.api.script.running import meet_other_workers
-from fanout_core.api.submission.submitting import Options, submit, unknown_job
+from fanout_core.api.submission.options import Options, unknown_job
+from fanout_core.api.submission.submitting import submit
 from fanout_core.cli import display, options
 from fanout_core.cli.local import local_workers
 from fanout_core.model import money
@@ -79,7 +80,7 @@ def run(
             chosen = Options(
                 declared, key, priority, max_failed, group, amounts, sample, waits or False, script_only=True
             )
-            task = submit(app.backend, app.catalog, str(job), given, chosen)
+            task = submit(app.backend, str(job), given, chosen)
             # Repeating a command undoes no pause but its own interrupt. Leaving the sample out asks for the rest.
             task_workers.carry_on(app.backend.db, int(task.id))
             if sample is None and task.status().paused_by == "sample":

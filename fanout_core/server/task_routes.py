@@ -10,6 +10,7 @@ from fastapi import APIRouter, File, HTTPException, Query, Request
 from fanout_core import files
 from fanout_core.api import Task
 from fanout_core.api.submission import submitting, uploading
+from fanout_core.api.submission.options import Options
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.parsing import NAME_LIMIT
 from fanout_core.model.states import TaskState
@@ -117,8 +118,8 @@ def retry_task(task: FoundTask, cancelled: bool = True, wanted: editing_models.R
 def _submit(
     shared: Shared, new: models.NewTask | models.Upload, items: Iterable[Item] | None, upload: str | None = None
 ) -> Json:
-    options = submitting.Options(remote=True, **{name: getattr(new, name) for name in _SUBMIT_FIELDS})
-    return accepted(submitting.submit(shared.app.backend, shared.app.catalog, new.job, items, options, upload=upload))
+    options = Options(remote=True, **{name: getattr(new, name) for name in _SUBMIT_FIELDS})
+    return accepted(submitting.submit(shared.app.backend, new.job, items, options, upload=upload))
 
 
 def upload_in(upload: UUID | None, items: list[models.NewItem] | None) -> str | None:

@@ -191,7 +191,7 @@ def fill_filed(app):
     with inline_worker(app):
         for key in ("refused", "due"):
             items = uploading.items(db, whole.id, "filed")
-            task = submitting.submit(app.backend, app.catalog, "filed", items, Options(key=key), upload=whole.id)
+            task = submitting.submit(app.backend, "filed", items, Options(key=key), upload=whole.id)
             task.wait(60)
     task.retry_failed()
     check_schedules(app, 1)

@@ -60,7 +60,8 @@ def _members(path, cls):
         yield from (f"{path}.{field.name}" for field in dataclasses.fields(cls))
     if cls in (fanout_core.Fanout, fanout_core.Item, fanout_core.testing.ItemRun):  # Those that users construct.
         yield from _parameters(path, cls.__init__)
-    for name, member in vars(cls).items():
+    inherited = vars(cls.__base__) if cls is fanout_core.Fanout else {}
+    for name, member in {**inherited, **vars(cls)}.items():
         if not name.startswith("_") and not inspect.ismemberdescriptor(member):
             yield f"{path}.{name}"
             if inspect.isfunction(member):

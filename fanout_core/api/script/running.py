@@ -97,7 +97,7 @@ class Runner:
 
     def _work_on(self, task: "Task") -> None:
         backend, number, status = self._backend, int(task.id), task.status()
-        if status.job not in backend.broker.catalog.jobs:
+        if status.job not in backend.catalog.jobs:
             raise UnknownJob(f"task {task.id} belongs to the job {status.job!r}, which this app does not declare")
         if self._interrupts:
             task_workers.interrupt(backend.db, number)
@@ -179,7 +179,7 @@ def meet_other_workers(backend: Backend, status: TaskStatus) -> None:
             f"warning: other workers serve the job {status.job} ({len(hosts)}, such as on {hosts[0]}), "
             f"and will run some items of task {status.id} with their own code"
         )
-    own = declaring.in_force(backend.broker.catalog, backend.settings, [status.queue])
+    own = declaring.in_force(backend.catalog, backend.settings, [status.queue])
     for (kind, name), theirs in task_workers.deployed_bounds(backend.db).items():
         if (mine := own.get((kind, name))) and (mine.concurrency, mine.rate, mine.period) != theirs:
             _say(

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from fanout_core.api.backend import Backend
 from fanout_core.api.submission import submitting
-from fanout_core.api.submission.options import Options
+from fanout_core.api.submission.options import Options, unknown_job
 from fanout_core.model.catalog import Catalog
 from fanout_core.model.cron import Cron
 from fanout_core.model.errors import DatabaseUnavailable, InvalidInput, SchemaError
@@ -48,7 +48,7 @@ def check(backend: Backend, schedule: Schedule) -> None:
     """Refuse now what would fail at every tick. It needs no database."""
     jobs = backend.catalog.jobs
     if schedule.job not in jobs:
-        raise InvalidInput(f"declare a job before its schedule: {submitting.unknown_job(schedule.job, jobs)}", "job")
+        raise InvalidInput(f"declare a job before its schedule: {unknown_job(schedule.job, jobs)}", "job")
     job = jobs[schedule.job]
     if schedule.items is None and not job.has_items:
         raise InvalidInput(f"give the schedule its items, or first give {job.name!r} an `items` function", "items")
@@ -122,4 +122,4 @@ def _submit(backend: Backend, schedule: Schedule, tick: datetime) -> int:
     key = f"{schedule.name}@{tick.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
     params = schedule.params(schedule.cron.local(tick)) if callable(schedule.params) else schedule.params
     options = replace(schedule.options, key=key, params=params, scheduled=True)
-    return int(submitting.submit(backend, backend.catalog, schedule.job, schedule.items, options).id)
+    return int(submitting.submit(backend, schedule.job, schedule.items, options).id)

@@ -6,10 +6,9 @@ from itertools import islice
 
 from fanout_core.api.backend import Backend
 from fanout_core.api.submission import uploading
-from fanout_core.api.submission.options import Options, find_job, unknown_job
+from fanout_core.api.submission.options import Options, find_job
 from fanout_core.api.submission.resubmitting import resubmit
 from fanout_core.api.task import Task
-from fanout_core.model.catalog import Catalog
 from fanout_core.model.encoding import MAX_ITEMS
 from fanout_core.model.errors import InvalidInput
 from fanout_core.model.frames import Frame, Items, keyed
@@ -20,12 +19,9 @@ from fanout_core.store.task import tasks
 from fanout_core.store.task.spooling import batches, spooled
 from fanout_core.telemetry import traces
 
-__all__ = ["Options", "find_job", "submit", "unknown_job"]
-
 
 def submit(
     backend: Backend,
-    catalog: Catalog,
     job_name: str,
     items: Items | None,
     options: Options,
@@ -40,8 +36,8 @@ def submit(
         _check_length(items)
     with traces.submission(job_name) as span:
         db = backend.unchecked if connection is None else CallerTransaction(connection)
-        job = find_job(db, catalog, job_name)
-        new = options.new_task(job, catalog)
+        job = find_job(db, backend.catalog, job_name)
+        new = options.new_task(job, backend.catalog)
         if items is None and not job.has_items:
             raise InvalidInput(f"the job {job.name!r} has no `items` function, so it must be given its items", "items")
         schema.checked(db)
@@ -53,7 +49,7 @@ def submit(
             # The first worker to submit a tick decides its task.
             if first_params is not None and not options.scheduled:
                 given = spool if upload is None else batches(uploading.as_known_to(backend.db, task_id, upload))
-                resubmit(db, catalog, task_id, new, options, None if items is None else given)
+                resubmit(db, backend.catalog, task_id, new, options, None if items is None else given)
         span.set("task_id", str(task_id))
     return Task(backend, task_id)
 

@@ -52,9 +52,9 @@ def new_subtask(
 class AppTasks:
     """What `ctx.map` and `on_finish` use in a worker."""
 
-    def __init__(self, backend: Backend, catalog: Catalog, jobs: Mapping[str, Job[Any]]) -> None:
+    def __init__(self, backend: Backend, jobs: Mapping[str, Job[Any]]) -> None:
         self._backend = backend
-        self._catalog = catalog
+        self._catalog = backend.catalog
         self.jobs = jobs
 
     def get(self, number: int) -> Task:
