@@ -1,8 +1,6 @@
 """A handle on one submitted task."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
@@ -14,20 +12,18 @@ from fanout_core.api.script import console
 from fanout_core.api.script.running import Runner
 from fanout_core.api.submission import editing
 from fanout_core.api.watching.following import Follower
-from fanout_core.api.watching.polling import POLL, Watch, blocking, endings, status_of, watch_items
+from fanout_core.api.watching.polling import Watch, blocking, endings, status_of, watch_events, watch_items
 from fanout_core.model import money
 from fanout_core.model.calls import Call
-from fanout_core.model.errors import Conflict, DatabaseUnavailable, FanoutError, InvalidInput, no_such_task
+from fanout_core.model.errors import Conflict, FanoutError, InvalidInput, no_such_task
 from fanout_core.model.frames import Items, keyed
 from fanout_core.model.parsing import check_economy
 from fanout_core.model.states import Changed, ItemState
 from fanout_core.model.values import Event, FailedRun, ItemDetails, ItemRecord, TaskStatus, Waiting
-from fanout_core.runtime.run.timeout import raise_if_late
-from fanout_core.store.connection import listener
 from fanout_core.store.connection.caller_transaction import CallerConnection
 from fanout_core.store.operation import task_workers, waiting
 from fanout_core.store.run import claims, history, orders
-from fanout_core.store.task import events, tasks
+from fanout_core.store.task import tasks
 from fanout_core.tables import frames, preview
 from fanout_core.tables.comparison import Comparison
 
@@ -89,7 +85,7 @@ class Task:
 
         Progress from before the call is never replayed. It waits through a restart of the database.
         """
-        return self._stream_events(Follower(after))
+        return blocking(self._backend, watch_events(self._backend, self._number, Follower(after)), self._number)
 
     def items(self, state: ItemState | str | None = None, follow: bool = False) -> Iterator[ItemRecord]:
         """Stream its items in submission order: all of them, or those in one state. No transaction stays open.
@@ -246,25 +242,6 @@ class Task:
 
     def _watch_items(self, state: ItemState | str | None, follow: bool) -> Watch[ItemRecord]:
         return watch_items(self._backend, self._number, state, follow)
-
-    def _stream_events(self, follower: Follower) -> Iterator[Event]:
-        changed = threading.Event()
-        with self._backend.listener.subscribed(listener.TASK, self.id, lambda _: changed.set()):
-            while True:
-                # What happens just after a notification gets none of its own.
-                pause = listener.COALESCE if changed.is_set() else POLL
-                raise_if_late()  # A handler may be the one that waits.
-                changed.clear()
-                with suppress(DatabaseUnavailable):
-                    reading = events.read(self._backend.db, self._number, follower.position)
-                    if reading is None:
-                        raise no_such_task(self.id)
-                    yield from follower.advance(reading)
-                    if follower.done:
-                        return
-                    if not reading.complete:
-                        continue
-                changed.wait(pause)
 
     def _control(self, action: tasks.Action, budget: money.Amounts | None = None, refresh: Sequence[str] = ()) -> None:
         db, verb = self._backend.db, action.removesuffix("_failures")

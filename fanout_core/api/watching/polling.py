@@ -14,13 +14,14 @@ from itertools import chain
 from typing import TypeVar
 
 from fanout_core.api.backend import Backend
+from fanout_core.api.watching.following import Follower
 from fanout_core.model.errors import DatabaseUnavailable, InvalidInput, no_such_task
 from fanout_core.model.states import ItemState, TaskState, parse_state
-from fanout_core.model.values import ItemRecord, TaskStatus
+from fanout_core.model.values import Event, ItemRecord, TaskStatus
 from fanout_core.runtime.run.timeout import raise_if_late
 from fanout_core.store.connection import listener
 from fanout_core.store.operation import task_workers, waiting
-from fanout_core.store.task import items, tasks
+from fanout_core.store.task import events, items, tasks
 from fanout_core.store.task.events import Reading
 
 T = TypeVar("T")
@@ -80,6 +81,20 @@ def endings(
                 yield from _ending(backend, number, since, timeout, stop_on_pause)
                 break
             yield done[str(number)]
+
+
+def watch_events(backend: Backend, number: int, follower: Follower) -> Watch[Event]:
+    while True:
+        with suppress(DatabaseUnavailable):
+            reading = events.read(backend.db, number, follower.position)
+            if reading is None:
+                raise no_such_task(str(number))
+            yield from follower.advance(reading)
+            if follower.done:
+                return
+            if not reading.complete:
+                continue
+        yield Pause(number)
 
 
 def watch_items(backend: Backend, number: int, state: ItemState | str | None, follow: bool) -> Watch[ItemRecord]:
