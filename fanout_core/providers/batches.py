@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from fanout_core.model import grading
 from fanout_core.model.calls import Answer
 from fanout_core.providers.waits import Awaiting
-from fanout_core.runtime.broker.step_client import known
+from fanout_core.runtime.futures import known
 from fanout_core.runtime.run.run import Run
 from fanout_core.store.run import calls
 

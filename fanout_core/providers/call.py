@@ -25,7 +25,7 @@ from fanout_core.providers.provider import Provider
 from fanout_core.providers.request import Request, for_storing, holds_credential
 from fanout_core.providers.sending import Reply, Sender, error_in, note_work
 from fanout_core.providers.waits import Awaiting
-from fanout_core.runtime.broker.step_client import known
+from fanout_core.runtime.futures import known
 from fanout_core.runtime.run.blocking import finish
 from fanout_core.runtime.run.run import Run
 from fanout_core.runtime.run.steps import Step

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from fanout_core.model.calls import Call
 from fanout_core.model.encoding import encode_result
-from fanout_core.runtime.broker.step_client import Statement, StepClient, known
+from fanout_core.runtime.broker.step_client import Statement, StepClient
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.futures import known
 from fanout_core.runtime.run.steps import stored_name
 from fanout_core.store.run import calls, steps
 from fanout_core.store.run.steps import Found

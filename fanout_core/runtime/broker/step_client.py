@@ -6,19 +6,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import structlog
 
 from fanout_core.runtime.broker import ledger
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.futures import known, pending
 from fanout_core.runtime.mailbox import Mailbox
 from fanout_core.store.connection import liveness
 from fanout_core.store.connection.database import Database, reconnect_delay
 from fanout_core.store.run import steps
 from fanout_core.store.run.steps import Found
-
-T = TypeVar("T")
 
 _BATCH = 500
 _BATCH_BYTES = 4 * 1024 * 1024
@@ -52,19 +51,6 @@ class _Sequel(NamedTuple):
     answer: Future[Any]
 
 
-def known(value: T) -> Future[T]:
-    """A future that has its value already."""
-    answer: Future[T] = Future()
-    answer.set_result(value)
-    return answer
-
-
-def _pending() -> Future[Any]:
-    answer: Future[Any] = Future()
-    answer.set_running_or_notify_cancel()  # So that asyncio cannot cancel it.
-    return answer
-
-
 _NO_VALUE = known(Found(None))
 
 
@@ -86,7 +72,7 @@ class StepClient:
             return known(Found(value, providers=json.loads(earlier.get(f"{name}{steps.MARK}providers") or "null")))
         if not (cache or earlier is None or name in earlier or name in claim.steps_stored):
             return _NO_VALUE
-        self._inbox.put(request := _Read(claim, name, cache, _pending()))
+        self._inbox.put(request := _Read(claim, name, cache, pending()))
         return request.answer
 
     def save(
@@ -104,7 +90,7 @@ class StepClient:
         """
         claim.steps_stored.add(name)
         step = steps.Saved(claim.message_id, claim.token, name, value, cache, *call)
-        self._inbox.put(request := _Write(claim, step, copy, _pending()))
+        self._inbox.put(request := _Write(claim, step, copy, pending()))
         return request.answer
 
     def then(self, claim: Claim, statement: Statement, *values: object) -> Future[Any]:
@@ -112,7 +98,7 @@ class StepClient:
 
         That follows the steps and the spending that the run has stored so far. The future gives the row's answer.
         """
-        self._inbox.put(request := _Sequel(claim, statement, (claim.message_id, claim.token, *values), _pending()))
+        self._inbox.put(request := _Sequel(claim, statement, (claim.message_id, claim.token, *values), pending()))
         return request.answer
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ import structlog
 from fanout_core.model.catalog import LimitConfiguration
 from fanout_core.model.errors import FanoutError, Held
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.futures import known
 from fanout_core.runtime.limits import room
 from fanout_core.runtime.limits.line import Line
 from fanout_core.runtime.limits.news import PendingNews, advance
@@ -75,9 +76,7 @@ class LimitClient:
         if permit.room:
             return
         if permit.not_before:
-            rest: Future[float | None] = Future()
-            rest.set_result(permit.not_before)
-            yield rest
+            yield known(permit.not_before)
             self._inbox.put(partial(self._join, permit))
         for _ in range(_MISSED_TURNS):
             yield permit.start

@@ -7,15 +7,10 @@ from typing import Protocol
 
 from fanout_core.model.errors import Misuse
 from fanout_core.runtime.claim import Claim
+from fanout_core.runtime.futures import pending
 from fanout_core.runtime.limits.report import End, Mark
 
 STALE_GRANT = 1.0  # A grant that is this many seconds late has missed its place in the rate, and is asked for again.
-
-
-def _pending() -> Future[float | None]:
-    start: Future[float | None] = Future()
-    start.set_running_or_notify_cancel()  # So that asyncio cannot cancel it under the client's thread.
-    return start
 
 
 class Lender(Protocol):
@@ -35,7 +30,7 @@ class Permit:
     unless_held: bool = False  # It does not wait for an outage.
     not_before: float = 0  # It rests until then, before it joins its line.
     asked_at: float = field(default_factory=time.monotonic)
-    start: Future[float | None] = field(default_factory=_pending)
+    start: Future[float | None] = field(default_factory=pending)
     keys: tuple[str, ...] = ()
     room: Lender | None = None  # Where it came from, if it needed no grant.
     marks: dict[str, Mark] = field(default_factory=dict)  # By key, of its start.
@@ -49,7 +44,7 @@ class Permit:
     has_inner: bool = False  # A block has been entered inside this one.
 
     def renew(self) -> None:
-        self.start = _pending()
+        self.start = pending()
         if self.called_off:
             self.resolve(None)
 
