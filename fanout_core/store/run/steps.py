@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fanout_core.store.connection import arrays
+from fanout_core.store.connection.arrays import columns, plain, texts
 from fanout_core.store.connection.database import Database, Executor
 
 KEY_MARK = "\x1f"  # Between a step's name and the digest of its key.
@@ -22,16 +22,9 @@ class Found(NamedTuple):
 
 def load(db: Executor, wanted: Sequence[tuple[int | None, int | None, str, float | None, bool]]) -> list[Found]:
     """Look for each task, position and name, then for a cached value of at most that age, and perhaps the others."""
-    tasks, positions, names, ages, others = zip(*wanted, strict=True)
     rows = db.rows(
         "SELECT * FROM fanout.load_steps(%(tasks)s, %(positions)s, %(names)s, %(ages)s, %(others)s)",
-        {
-            "tasks": arrays.plain(tasks),
-            "positions": arrays.plain(positions),
-            "names": arrays.texts(names),
-            "ages": arrays.plain(ages),
-            "others": arrays.plain(others),
-        },
+        columns(wanted, tasks=plain, positions=plain, names=texts, ages=plain, others=plain),
     )
     return [Found(*row) for row in rows]
 
@@ -50,29 +43,19 @@ class Saved(NamedTuple):
 
 def save(db: Database, steps: Sequence[Saved]) -> dict[int, bool]:
     """Returns, for each token whose claim stands, whether its steps were stored. If not, they must be sent again."""
-    ids, tokens, names, values, seconds, calls, requests = zip(*steps, strict=True)
     rows = db.write(
         """SELECT * FROM fanout.save_steps(
                %(ids)s, %(tokens)s, %(names)s, %(values)s, %(seconds)s, %(calls)s, %(requests)s)""",
-        {
-            "ids": arrays.plain(ids),
-            "tokens": arrays.plain(tokens),
-            "names": arrays.texts(names),
-            "values": arrays.texts(values),
-            "seconds": arrays.plain(seconds),
-            "calls": arrays.texts(calls),
-            "requests": arrays.texts(requests),
-        },
+        columns(steps, ids=plain, tokens=plain, names=texts, values=texts, seconds=plain, calls=texts, requests=texts),
     )
     return dict(rows)
 
 
 def share(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
     """For each message id and token, put its item's steps in the cache, or take them out."""
-    ids, tokens, shared = zip(*runs, strict=True)
     db.write(
         "SELECT fanout.share_steps(%(ids)s, %(tokens)s, %(shared)s)",
-        {"ids": arrays.plain(ids), "tokens": arrays.plain(tokens), "shared": arrays.plain(shared)},
+        columns(runs, ids=plain, tokens=plain, shared=plain),
     )
 
 
