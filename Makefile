@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO_INSTALLED := .venv/.demo-installed
 MINIMUMS := .venv/minimums
+# OCR cannot be had on every Python: see the extra `all` in pyproject.toml.
+READER = $(shell $(PYTHON) -c 'import sys; print("ocr" if sys.version_info < (3, 15) else "documents")')
 # Tests spend much of their time waiting, so this suits even two cores.
 PARALLEL := -n 4 --dist worksteal
 # The tests start hundreds of processes, and without stored bytecode each compiles its imports again.
@@ -75,5 +77,5 @@ $(INSTALLED): pyproject.toml
 
 $(DEMO_INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[ocr,embedded]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[$(READER),embedded]'
 	touch $@

@@ -7,8 +7,10 @@ import pytest
 import structlog
 
 from fanout_core import Fanout
+from fanout_core.documents import ocr
 from tests.support.fleet import Fleet
 from tests.support.postgres import shared_server
+from tests.support.programs import lacking
 from tests.support.s3 import new_bucket, s3_server
 
 # These take longest, and would leave the other test processes idle if they began last.
@@ -94,3 +96,9 @@ def s3():
 def bucket(s3, monkeypatch):
     """The URL of an empty bucket there, which this process and its children can reach."""
     return new_bucket(s3, monkeypatch)
+
+
+@pytest.fixture
+def with_ocr():
+    if not ocr.is_installed():
+        lacking("OCR is not installed. To get it, use a Python before 3.15, and the extra `ocr`")

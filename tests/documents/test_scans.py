@@ -68,13 +68,13 @@ def test_pages_that_have_their_own_text_need_no_ocr_and_say_if_a_picture_was_lef
     assert "plenty" in document_of(".docx", docx_with(saved(picture(LINE), "PNG"), "plenty of text " * 10)).text
 
 
-def test_a_corrupt_picture_fails_with_its_reason(document_of):
+def test_a_corrupt_picture_fails_with_its_reason(document_of, with_ocr):
     for content in (b"no picture", saved(picture(LINE), "PNG")[:300]):
         with pytest.raises(PermanentError, match="the picture is corrupt"):
             document_of(".png", content)
 
 
-def test_a_scanned_page_is_read_and_marked(document_of):
+def test_a_scanned_page_is_read_and_marked(document_of, with_ocr):
     pages = document_of(".pdf", pdf([(10, 50, "Cover")], scan(picture(LINE), "Exhibit 7"), size=(210, 60))).pages
     assert [(page.number, page.text, page.ocr) for page in pages] == [
         (1, "Cover", False),
@@ -83,7 +83,7 @@ def test_a_scanned_page_is_read_and_marked(document_of):
 
 
 @pytest.mark.slow
-def test_a_tiff_has_a_page_for_each_frame_whichever_way_up_it_is(document_of):
+def test_a_tiff_has_a_page_for_each_frame_whichever_way_up_it_is(document_of, with_ocr):
     rows = [[(15, "Arm"), (150, "Left"), (300, "Deaths")], [(15, "Drug"), (300, "19")], [(15, "Both"), (150, "27")]]
     upright = picture(*rows, size=(420, 130))
     others = [upright.rotate(180), upright.rotate(-90, expand=True)]
@@ -92,7 +92,7 @@ def test_a_tiff_has_a_page_for_each_frame_whichever_way_up_it_is(document_of):
 
 
 @pytest.mark.slow
-def test_a_transparent_picture_in_a_word_file_is_read(document_of):
+def test_a_transparent_picture_in_a_word_file_is_read(document_of, with_ocr):
     ink = Image.new("RGBA", (420, 120))
     ink.putalpha(picture(LINE).convert("L").point(lambda shade: 255 - shade))
     [page] = document_of(".docx", docx_with(saved(ink, "PNG"), "Letter")).pages

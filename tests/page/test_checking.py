@@ -63,7 +63,7 @@ def model(body):
 
 
 @pytest.fixture
-def papers(tmp_path):
+def papers(tmp_path, with_ocr):
     (folder := tmp_path / "papers").mkdir()
     for number in range(27):
         (folder / f"{number:02}.pdf").write_bytes(paper(100 + number, "\nThree left early." * (number == 3)))
