@@ -72,14 +72,14 @@ END $$;
 
 -- Settle, with one outcome, the claims that the processes made before p_before, but for the tokens to keep.
 -- Returns how many there were.
-CREATE OR REPLACE FUNCTION fanout.release_claims(p_processes bigint[], p_keep bigint[], p_before timestamptz, p_verdict text, p_cause text)
+CREATE OR REPLACE FUNCTION fanout.release_claims(p_processes bigint[], p_keep bigint[], p_before timestamptz, p_outcome text, p_cause text)
 RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     c record;
 BEGIN
     SELECT count(*) AS number, array_agg(message_id) AS ids, array_agg(token) AS tokens, array_agg(task_id) AS tasks,
-        array_agg(position) AS positions, array_agg(p_verdict) AS outcomes, array_agg(p_cause) AS causes
+        array_agg(position) AS positions, array_agg(p_outcome) AS outcomes, array_agg(p_cause) AS causes
     INTO c FROM fanout.queue WHERE owner = ANY (p_processes) AND token <> ALL (p_keep) AND claimed_at < p_before;
     IF c.number > 0 THEN
         PERFORM fanout.settle(c.ids, c.tokens, c.tasks, c.positions, c.outcomes, c.causes, '{}');
