@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from fanout_core.providers.economy.protocol import Protocol
-from tests.economy.app import Asker
+from tests.economy.app import QUICK, Asker
 from tests.support.batch_vendor import BatchVendor
 
 both = pytest.mark.parametrize("protocol", ["openai", "anthropic"])
@@ -31,12 +31,13 @@ def ask(asker):
     return asker()
 
 
+@pytest.fixture
+def work(app, ask):
+    return app.job("work", retries=0, **QUICK)(lambda item, ctx: ask(item.data))
+
+
 def run(job, items, **options):
     return job.run(items, progress=False, **{"economy": True} | options)
-
-
-def results(task):
-    return [item.result for item in task.items()]
 
 
 def prompts(shop):

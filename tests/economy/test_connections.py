@@ -11,9 +11,10 @@ import pytest
 from fanout_core import InvalidInput
 from fanout_core.supervisor.inline import inline_worker
 from tests.economy.app import QUICK, Asker
-from tests.economy.conftest import both, results, run
+from tests.economy.conftest import both, run
 from tests.support.batch_vendor import BatchVendor
 from tests.support.programs import require_program
+from tests.support.results import results
 from tests.support.vendor import KEY, Vendor
 
 KEYS = {"x-api-key": KEY, "authorization": f"Bearer {KEY}", "x-our-own": KEY}

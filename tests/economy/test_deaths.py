@@ -5,8 +5,9 @@ import threading
 
 import pytest
 
-from tests.economy.conftest import both, prompts, results
+from tests.economy.conftest import both, prompts
 from tests.support.batch_vendor import HANG_UP
+from tests.support.results import results
 from tests.support.vendor import PRICE
 
 # Whether the provider has acted on it by then, and the request at which the worker dies.

@@ -11,8 +11,9 @@ import pytest
 
 from fanout_core import InvalidInput
 from tests.economy.app import QUICK
-from tests.economy.conftest import both, prompts, results, run
+from tests.economy.conftest import both, prompts, run
 from tests.support.postgres import query, tables_with
+from tests.support.results import results
 from tests.support.vendor import KEY, MODEL, PRICE, TOKENS
 
 

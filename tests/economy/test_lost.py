@@ -5,18 +5,13 @@ import pytest
 from fanout_core.providers.economy import collector
 from fanout_core.store.run import orders
 from fanout_core.supervisor.inline import inline_worker
-from tests.economy.app import QUICK
-from tests.economy.conftest import both, calls_out, prompts, results, run
+from tests.economy.conftest import both, calls_out, prompts, run
 from tests.economy.test_steering import hold, stopped
 from tests.support.batch_vendor import HANG_UP
 from tests.support.postgres import query
+from tests.support.results import results
 from tests.support.vendor import refusal
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def work(app, ask):
-    return app.job("work", retries=0, **QUICK)(lambda item, ctx: ask(item.data))
 
 
 def lose(shop, status=404):

@@ -4,8 +4,9 @@ import pytest
 
 from fanout_core.supervisor.inline import inline_worker
 from tests.economy.app import QUICK
-from tests.economy.conftest import prompts, results, run
+from tests.economy.conftest import prompts, run
 from tests.support.postgres import tables_with
+from tests.support.results import results
 
 SECRET = {"domain": "example.test", "name": "TOKEN", "value": "hidden-0123456789"}
 SHELL = {"type": "shell", "environment": {"network_policy": {"type": "allowlist", "domain_secrets": [SECRET]}}}

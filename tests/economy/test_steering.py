@@ -8,15 +8,11 @@ from fanout_core import Conflict
 from fanout_core.api.script.running import Runner
 from fanout_core.supervisor.inline import inline_worker
 from tests.economy.app import QUICK
-from tests.economy.conftest import both, calls_out, prompts, results, run
+from tests.economy.conftest import both, calls_out, prompts, run
 from tests.support.postgres import query, tables_with
+from tests.support.results import results
 from tests.support.vendor import PRICE
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def work(app, ask):
-    return app.job("work", retries=0, **QUICK)(lambda item, ctx: ask(item.data))
 
 
 def hold(shop, held=True):

@@ -12,16 +12,12 @@ from fanout_core.providers.economy.kinds import PROTOCOLS
 from fanout_core.providers.economy.protocol import Protocol
 from fanout_core.supervisor.inline import inline_worker
 from tests.economy.app import QUICK, SHOWS_WITHIN
-from tests.economy.conftest import both, calls_out, prompts, results, run
+from tests.economy.conftest import both, calls_out, prompts, run
 from tests.support.batch_vendor import HANG_UP
 from tests.support.postgres import query, tables_with
+from tests.support.results import results
 from tests.support.vendor import KEY, MODEL, PRICE, PRICES, prompt_in, refusal
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def work(app, ask):
-    return app.job("work", retries=0, **QUICK)(lambda item, ctx: ask(item.data))
 
 
 def is_order(method, path):
