@@ -1,5 +1,6 @@
 """A provider, as an app declares it. httpx2 and the price list are imported only when a client is made."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from fanout_core.providers.pools import Pools
 
 _PRICE_NAMES = {"input", "output", "cached_input"}
+_PROXY = re.compile(r"(?i)(?:https?|socks5h?)://[^/?#\s]+/?")
 CONNECTION = ("proxy", "verify", "cert", "trust_env")  # The options of a client that say how to reach a provider.
 
 
@@ -112,6 +114,11 @@ def check_url(url: object) -> str:
 def check_connection(given: object) -> dict[str, Any]:
     if not (isinstance(given, Mapping) and {*given} <= {*CONNECTION}):  # It is not shown: a proxy may have a password.
         raise InvalidInput(f"connection must be a dict with any of {', '.join(CONNECTION)}", "connection")
+    if isinstance(proxy := given.get("proxy"), str) and not _PROXY.fullmatch(proxy):  # httpx2's error would quote it.
+        raise InvalidInput(
+            "a proxy must look like http://user:password@host:8080, with any /, ? or # in its password percent-encoded",
+            "connection",
+        )
     return dict(given)
 
 

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import subprocess
+import traceback
 from contextlib import closing
 
 import httpx2
@@ -150,3 +151,10 @@ def test_a_connection_that_only_a_client_would_use_is_refused(app, shop, ask):
         with pytest.raises(InvalidInput, match="connection must be a dict with any of proxy, verify") as refused:
             app.provider("other", connection=bad)
         assert shop.url not in str(refused.value)
+
+
+@pytest.mark.parametrize("proxy", ["ann:hidden@127.0.0.1:8080", "http://ann:hidden/x@127.0.0.1:8080"])
+def test_a_proxy_that_httpx_would_quote_is_refused_without_its_password(app, proxy):
+    with pytest.raises(InvalidInput, match="proxy must") as refused:
+        app.provider("other", connection={"proxy": proxy})
+    assert "hidden" not in "".join(traceback.format_exception(refused.value))
