@@ -55,6 +55,7 @@ class RunAnswers:
         self.numbers = count()
         self._lock = threading.Lock()
         self._given: list[Given] = []
+        self._by_request: defaultdict[str, list[str]] = defaultdict(list)  # The names of a batch's answers.
         self._notes: dict[str, str] = {}
         self._asked: Counter[str] = Counter()
         self._unanswered: defaultdict[str, list[int]] = defaultdict(list)
@@ -96,22 +97,28 @@ class RunAnswers:
         """The JSON of such a fact."""
         return (_earlier(run)[MARK + name] or "null") if MARK + name in _earlier(run) else self._notes.get(name)
 
-    def note(self, run: Run, given: Given) -> None:
+    def note(self, run: Run, request: str, given: Given) -> None:
         given.body = given.body if len(given.body) <= _KEPT_BYTES else b""
         with self._lock:
             self._given.append(given)
             is_second = len(self._given) == 2
-        if is_second and run.claim.followers:  # In case it dies. A batch's only call is of no use to a part of it.
-            batches.note_holder(run)
+            if not run.claim.followers:
+                return
+            equal = [] if given.pending else self._by_request[request]
+            equal.append(given.name)
+            tied = equal[-2:] if len(equal) > 1 else []
+        if is_second or tied:  # In case it dies. A batch's only call is of no use to a part of it.
+            batches.note_holder(run, tied)
 
     def judge(self, run: Run, error: BaseException | None) -> None:
         with self._lock:
             given, self._given = self._given, []
+            tied = [name for equal in self._by_request.values() if len(equal) > 1 for name in equal]
         errors = [error] if error else [each.error for each in run.claim.batch if each.error]
         if not (given and errors):
             return
         if run.claim.followers:
-            run.wait_for_storing(batches.note_holder(run))
+            run.wait_for_storing(batches.note_holder(run, tied))
         if isinstance(error, Interrupted | Parked) and not run.scope.timeout.expired:
             return
         bad = [poll for each in errors for poll in _polls(given, each)]

@@ -28,7 +28,7 @@ from fanout_core.providers.waits import Awaiting
 from fanout_core.runtime.futures import known
 from fanout_core.runtime.run.blocking import finish
 from fanout_core.runtime.run.run import Run
-from fanout_core.runtime.run.steps import Step
+from fanout_core.runtime.run.steps import Step, stored_name
 from fanout_core.store.run.claims import MANAGER, ON_ITEM, ON_PAUSE
 from fanout_core.store.run.steps import MARK, Found
 
@@ -76,7 +76,7 @@ class ProviderCall:
         number, step = answers.take_number(identity), None
         try:
             names = [self._provider.name, *(each.name for each in self._steps)]
-            step = _CallStep(run, self._provider, self._request, [identity, number], names)
+            step = _CallStep(run, self._provider, self._request, identity, number, names)
             with self._round.calling(run, step.name) if self._round else nullcontext():
                 yield step
         except Parked as error:
@@ -110,8 +110,7 @@ class ProviderCall:
                     found = run.scope.timeout.stand_still(run.session.steps.load(run.claim, name, cache))
                     if (text := (await self._waits.result(found)).value) is not None:
                         answer = Answer.load(text)
-                        step.is_stored = is_stale = polls.is_pending(request, answer)
-                        note_work(run, request, request.model, answer)
+                        step.is_stored = is_stale = step.is_outdated(answer)
                         return self._reused(answer, on_record=is_stale)
         if self._round:
             if refusal := await self._round.refusal(run, step.name, self._waits):
@@ -125,6 +124,7 @@ class ProviderCall:
 
     def _reused(self, answer: Answer, on_record: bool) -> Reply:
         request, model = self._request, protocols.summary(answer).get("model")
+        note_work(self._run, request, request.model, answer)
         cost = pricing.Cost(model if isinstance(model, str) else request.model, Tokens(0, 0), Decimal(0))
         return Reply(self._provider, request.http, answer, cost, datetime.now(UTC), reused=True, on_record=on_record)
 
@@ -143,11 +143,12 @@ class ProviderCall:
         """
         if step.is_stored:
             run, answers = self._run, RunAnswers.of(self._run)
+            if step.is_outdated(answer) and (step.reply.reused if step.reply else not answers.has_slept(run)):
+                return None
             look_up = self._request.digest if polls.is_look_up(self._request, answer) else None
             pending = polls.is_pending(self._request, answer)
-            if pending and (step.reply.reused if step.reply else not answers.has_slept(run)):
-                return None
-            answers.note(run, Given(step.name, answer.body, step.reply is None, look_up, pending, self._steps))
+            given = Given(step.name, answer.body, step.reply is None, look_up, pending, self._steps)
+            answers.note(run, self._request.digest, given)
         return protocols.without_usage(answer) if self._request.with_usage and answer.is_stream else answer
 
 
@@ -159,8 +160,11 @@ class _CallStep(Step):
     is_stored = False  # A later run finds its answer.
     reply: Reply | None = None
 
-    def __init__(self, run: Run, provider: Provider, request: Request, key: object, refreshed_by: list[str]) -> None:
-        super().__init__(run, provider.name, key, None, None)
+    def __init__(
+        self, run: Run, provider: Provider, request: Request, identity: str, number: int, refreshed_by: list[str]
+    ) -> None:
+        super().__init__(run, provider.name, [identity, number], None, None)
+        self._identity, self._number = identity, number
         self._provider = provider
         self._request = request
         self.name = self._stored_as
@@ -172,6 +176,14 @@ class _CallStep(Step):
     def goes_on(self) -> bool:
         """Its caller was cancelled, and it may yet be stored."""
         return self._alone is not None
+
+    def is_outdated(self, answer: Answer) -> bool:
+        """Whether it is a "pending" of a request that is made again. If nobody waits, that may be a record's status."""
+        if not polls.is_pending(self._request, answer):
+            return False
+        after = stored_name(self._provider.name, [self._identity, self._number + 1])
+        earlier = self._run.claim.earlier_steps or {}
+        return self._number > 1 or after in earlier or f"{after}{MARK}inherited" in earlier
 
     def end_if_unused(self) -> None:
         if not self._begun:
@@ -192,6 +204,7 @@ class _CallStep(Step):
         text = for_storing(answer, reply.sent) if kept and (recorded or self.is_stored) else "null"
         request = self._request.for_record(reply.sent) if recorded else None
         flags = {"reused": reply.reused, "discarded": answer.status >= 400, "private": not recorded}
+        flags["could_wait"] = deferring.could_wait(run, self._request)
         url, size = str(reply.sent.url), len(text) + len(request or "")
         call = record.of_call(reply.provider.name, url, answer, reply.cost, reply.at, reply.seconds, size, flags)
         call["refreshed_by"] = [*self.refreshed_by, reply.provider.name]

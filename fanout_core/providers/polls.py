@@ -49,7 +49,8 @@ def is_pending(request: Request, answer: Answer) -> bool:
 
 def reads(request: Request, answer: Answer, its_id: str) -> bool:
     """Whether the answer is an object that was there before, whose usage is that of its making."""
-    return (request.path.endswith((f"/{its_id}", "/cancel")) or is_look_up(request, answer)) and _names(request, its_id)
+    edits = request.path.endswith((f"/completions/{its_id}", "/cancel"))
+    return (edits or is_look_up(request, answer)) and _names(request, its_id)
 
 
 def _begins(request: Request, answer: Answer) -> bool:

@@ -204,7 +204,7 @@ DECLARE
     projected jsonb := fanout.projected(t);
     calls numeric := (
         SELECT sum((call ->> 'usd')::numeric) FROM fanout.step
-        WHERE task_id = ANY (t.id || ARRAY(SELECT id FROM fanout.task WHERE parent_id = t.id)) AND call ->> 'model' IS NOT NULL);
+        WHERE task_id = ANY (t.id || ARRAY(SELECT id FROM fanout.task WHERE parent_id = t.id)) AND call ? 'could_wait');
     usd numeric := (projected -> 'usd')::numeric;
     spent numeric := (t.spent -> 'usd')::numeric;
 BEGIN

@@ -60,3 +60,10 @@ def test_a_fallback_gets_a_form_with_its_own_model(app, vendor, asker):
         task = app.job("hears")(lambda item, ctx: transcribe(MODEL)(ask.client, 1).text).run([1], progress=False)
     assert (task.item("0").result, task.status().spent["usd"]) == ("heard", Decimal("0.003"))
     assert b'name="model"\r\n\r\nother\r\n' in second.asked[0].body and SOUND[1] in second.asked[0].body
+
+
+def test_a_sample_projects_no_saving_on_a_form(app, vendor, ask):
+    vendor.instead = lambda asked: {"text": ""} | TOKENS
+    job = app.job("hears")(lambda item, ctx: transcribe(MODEL)(ask.client, item.data).text)
+    status = job.run(range(4), sample=1, progress=False).status()
+    assert (status.projected["usd"], status.projected_with_economy) == (Decimal("0.012"), {})

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from fanout_core import PermanentError
+from fanout_core import PermanentError, RetryLater
 from fanout_core.runtime.broker.session import Session
-from tests.support.vendor import PRICE
+from tests.support.vendor import MODEL, PRICE
 
 
 def run(job, items):
@@ -85,3 +85,56 @@ def test_a_budget_counts_every_items_share_of_a_call_before_the_next(app, vendor
 
     status = batched.run(range(40), budget={"usd": 25 * PRICE}, progress=False).status()
     assert (status.paused_by, status.spent, len(vendor.asked)) == ("budget", vendor.bill, 25)
+
+
+@pytest.mark.parametrize("failing", [{1}, {0, 2}, "split"], ids=str)
+def test_no_item_gets_the_answer_to_another_ones_equal_request(app, vendor, failing):
+    client, sizes = app.provider("chat").client(base_url=vendor.url), []
+    vendor.instead = lambda asked: {"owner": asked.headers["x-user"]} if asked.path == "/sessions" else None
+
+    def one(item):
+        client.post("/texts", json=item.data)
+        return client.post("/sessions", headers={"x-user": item.data}).json()["owner"]
+
+    @app.job("batched", batch=4, backoff=0)
+    def batched(items, ctx):
+        sizes.append(len(items))
+        owners = [*map(one, items)]
+        if len(sizes) == 1 and failing == "split":
+            raise PermanentError("too many")
+        return [ConnectionError() if len(sizes) == 1 and n in failing else owner for n, owner in enumerate(owners)]
+
+    assert ([item.result for item in run(batched, list("abcd")).items()], sizes[0]) == (list("abcd"), 4)
+    assert sum(asked.path == "/texts" for asked in vendor.asked) == 4
+
+
+def test_a_batch_that_is_retried_whole_keeps_the_answers_to_its_equal_requests(app, vendor, ask):
+    errors = [ConnectionError()]
+
+    @app.job("batched", batch=4, backoff=0)
+    def batched(items, ctx):
+        samples = [ask("the same") for _ in items]
+        if errors:
+            raise errors.pop()
+        return samples
+
+    assert ([item.result for item in run(batched, range(4)).items()], len(vendor.asked)) == ([1, 2, 3, 4], 4)
+
+
+def test_background_work_is_counted_though_another_item_held_its_start(app, vendor, ask):
+    client, polls = ask.provider.client(base_url=vendor.url), Counter()
+
+    def answer(asked):
+        if asked.path == "/jobs":
+            return {"id": asked.body}
+        polls[job := asked.path.removeprefix("/jobs/")] += 1
+        done = {"model": MODEL, "usage": {"input_tokens": 1000, "output_tokens": 0}}
+        return {"id": job} | (done if job == "a" or polls[job] > 1 else {"status": "running"})
+
+    def one(item):
+        job = client.post("/jobs", json=item.data).json()["id"]
+        return "usage" in client.get(f"/jobs/{job}").json() or RetryLater(0)
+
+    vendor.instead = answer
+    status = run(app.job("batched", batch=2)(lambda items, ctx: [*map(one, items)]), ["a", "b"]).status()
+    assert (status.succeeded, len(vendor.asked), status.spent["tokens"]) == (2, 5, 2000)

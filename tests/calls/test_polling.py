@@ -191,3 +191,23 @@ def test_work_whose_start_gives_only_an_id_is_counted_by_its_first_result(app, v
         return [client.get(f"/jobs/{job}").status_code for _ in range(2)]
 
     assert run(parse, [1]).status().spent == {"usd": Decimal("0.002"), "tokens": 1000}
+
+
+@pytest.mark.parametrize("cache", [None, 60])
+def test_a_record_whose_status_is_pending_is_bought_once_if_nobody_waits_for_it(app, vendor, cache):
+    client = app.provider("patents", cache=cache).client(base_url=vendor.url)
+    vendor.instead = lambda asked: {"number": 7, "status": "pending"}
+    job = app.job("look")(lambda item, ctx: client.get("/patents/7").json())
+    first = run(job, [1])
+    second = run(job, [2]) if cache else first.rerun().run(progress=False)
+    assert (second.status().succeeded, len(vendor.asked)) == (1, 1)
+
+
+@pytest.mark.parametrize(("path", "tokens"), [("/summarise/doc-7", 1000), ("/v1/chat/completions/doc-7", None)])
+def test_a_post_that_ends_in_its_answers_id_is_counted_unless_it_edits_an_earlier_answer(
+    app, vendor, ask, path, tokens
+):
+    vendor.instead = lambda asked: {"id": "doc-7", "model": MODEL, "usage": {"input_tokens": 1000, "output_tokens": 0}}
+    client = ask.provider.client(base_url=vendor.url)
+    status = run(app.job("post")(lambda item, ctx: client.post(path).status_code), [1]).status()
+    assert (status.succeeded, status.spent.get("tokens")) == (1, tokens)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import copy_context
 from itertools import count
 
@@ -14,7 +15,7 @@ from tests.economy.app import QUICK
 from tests.economy.conftest import both, prompts, run
 from tests.support.postgres import query, tables_with
 from tests.support.results import results
-from tests.support.vendor import KEY, MODEL, PRICE, TOKENS
+from tests.support.vendor import KEY, MODEL, PRICE, TOKENS, Vendor
 
 
 @both
@@ -192,6 +193,20 @@ def test_a_sample_shows_both_prices_and_the_rest_is_resumed_at_half(app, shop, a
     status = task.run(progress=False).status()
     assert (status.succeeded, status.economy, status.spent["usd"], shop.sizes) == (42, True, 44 * PRICE, [40, 40])
     assert (task.rerun().status().economy, task.rerun(economy=60).status().economy) == (True, 60)
+
+
+def test_a_sample_of_a_job_with_batch_shows_no_price_with_economy(app, ask):
+    job = app.job("work", batch=2, **QUICK)(lambda items, ctx: [ask(item.data) for item in items])
+    status = run(job, range(6), sample=2, economy=False).status()
+    assert (status.paused_by, status.projected["usd"], status.projected_with_economy) == ("sample", 6 * PRICE, {})
+
+
+def test_a_record_whose_status_is_pending_stays_the_same_through_the_rounds(app, ask):
+    with closing(Vendor()) as office:
+        office.instead = lambda asked: {"status": "pending", "seen": len(office.asked)}
+        client = app.provider("patents").client(base_url=office.url)
+        task = run(app.job("work", **QUICK)(lambda item, ctx: ask(client.get("/patents/7").json()["seen"])), [1])
+    assert (task.status().succeeded, len(office.asked)) == (1, 1)
 
 
 @pytest.mark.parametrize("bad", [0, -1, "yes", float("nan"), None])

@@ -130,6 +130,11 @@ class Round:
             )
 
 
+def could_wait(run: Run, request: Request) -> bool:
+    """Whether economy would halve the price of such a call."""
+    return request.asks_a_model and protocols.endpoint(request.path) in PROTOCOLS and not run.job.batch
+
+
 def request_for(
     run: Run, provider: Provider, request: Request, name: str, refreshed_by: list[str], shared: bool
 ) -> orders.Left:

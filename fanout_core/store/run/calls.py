@@ -50,17 +50,25 @@ def discard(db: Database, answers: Sequence[tuple[Any, ...]]) -> None:
 
 
 def note_holder(db: Database, runs: Sequence[tuple[Any, ...]]) -> None:
-    """Each is a message id, a token, the positions that are to note its item, and those that are to forget any."""
-    for message_id, token, noting, forgetting in runs:
+    """Each is a message id, a token, the positions that are to note its item, and those that are to forget any.
+
+    Then come the names of the answers that no other item may take over, and whether its own item loses them too.
+    """
+    for message_id, token, noting, forgetting, tied, lost in runs:
         db.write(
             """WITH m AS (SELECT task_id, position FROM fanout.queue WHERE message_id = %(id)s AND token = %(token)s),
+               tied AS (
+                   UPDATE fanout.step SET call = call || jsonb_build_object('tied', true),
+                       name = CASE WHEN %(lost)s THEN fanout.off_replay(name) ELSE name END,
+                       cache = CASE WHEN NOT %(lost)s THEN cache END
+                   WHERE (task_id, position) = (SELECT * FROM m) AND name = ANY (%(tied)s::text[])),
                forgotten AS (
                    DELETE FROM fanout.step WHERE task_id = (SELECT task_id FROM m)
                        AND position = ANY (%(forgetting)s::integer[]) AND starts_with(name, %(mark)s))
                INSERT INTO fanout.step (task_id, position, name, value)
                SELECT task_id, other, %(mark)s || position, to_json(position)
                FROM m, unnest(%(noting)s::integer[]) other ON CONFLICT DO NOTHING RETURNING 1""",
-            {"id": message_id, "token": token, "mark": _HELD_BY}
+            {"id": message_id, "token": token, "mark": _HELD_BY, "tied": texts(tied), "lost": lost}
             | {"noting": plain(noting), "forgetting": plain(forgetting)},
         )
 
@@ -85,7 +93,7 @@ def take_over(db: Database, answers: Sequence[tuple[Any, ...]]) -> list[str | No
                    UPDATE fanout.step SET position = (SELECT position FROM m)
                    WHERE NOT EXISTS (SELECT FROM own) AND ctid = (
                        SELECT ctid FROM fanout.step WHERE task_id = (SELECT task_id FROM m)
-                           AND position = ANY (%(holders)s::integer[]) AND name = %(name)s
+                           AND position = ANY (%(holders)s::integer[]) AND name = %(name)s AND NOT call ? 'tied'
                        LIMIT 1 FOR UPDATE SKIP LOCKED)
                    RETURNING value)
                SELECT coalesce((SELECT value FROM own), (SELECT value FROM moved))::text"""

@@ -103,6 +103,6 @@ async function economyFor(task) {
   const [jobs, called] = await Promise.all([get("jobs").catch(() => []), providersOf(task)]);
   const able = jobs.find(({ name }) => name === task.job)?.economy ?? called;
   const offered = task.succeeded > 0 ? called.some((name) => able.includes(name)) : able.length > 0;
-  const needs = `Economy needs the provider ${called.join(" or ")} to have a url and an api_key, and a job without batch.`;
+  const needs = `Economy needs the provider ${called.join(" or ")} to have a url and an api_key.`;
   return { offered, why: !offered && task.projected_with_economy.usd ? needs : "" };
 }
