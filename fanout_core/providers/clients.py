@@ -12,7 +12,7 @@ from fanout_core.model.calls import Answer
 from fanout_core.model.errors import InvalidInput, OutsideRun
 from fanout_core.providers.call import ProviderCall
 from fanout_core.providers.pools import Pools
-from fanout_core.providers.provider import CONNECTION, Provider
+from fanout_core.providers.provider import CONNECTION, Provider, check_connection
 from fanout_core.providers.redirects import guarded
 from fanout_core.providers.waits import Awaiting, Blocking
 from fanout_core.runtime.claim import current_claim
@@ -69,7 +69,8 @@ class AsyncClient(httpx2.AsyncClient):
 
 
 def _pools_for(provider: Provider, options: dict[str, Any]) -> Pools:
-    if provider.url and provider.api_key and (name := next((each for each in CONNECTION if each in options), None)):
+    connection = check_connection({name: options[name] for name in CONNECTION if name in options})
+    if provider.url and provider.api_key and (name := next(iter(connection), None)):
         raise InvalidInput(
             f"Fanout sends requests of its own to the provider {provider.name!r}, and they need `{name}` too; "
             f"give it as app.provider(..., connection={{{name!r}: ...}}), and not to a client",

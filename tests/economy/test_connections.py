@@ -155,6 +155,8 @@ def test_a_connection_that_only_a_client_would_use_is_refused(app, shop, ask):
 
 @pytest.mark.parametrize("proxy", ["ann:hidden@127.0.0.1:8080", "http://ann:hidden/x@127.0.0.1:8080"])
 def test_a_proxy_that_httpx_would_quote_is_refused_without_its_password(app, proxy):
-    with pytest.raises(InvalidInput, match="proxy must") as refused:
+    with pytest.raises(InvalidInput, match="proxy must") as declared:
         app.provider("other", connection={"proxy": proxy})
-    assert "hidden" not in "".join(traceback.format_exception(refused.value))
+    with pytest.raises(InvalidInput, match="proxy must") as given:
+        app.provider("plain").client(proxy=proxy)
+    assert "hidden" not in "".join(traceback.format_exception(declared.value) + traceback.format_exception(given.value))
