@@ -36,18 +36,19 @@ class Bucket:
         self.left -= cost
 
 
-class Minutes:
-    """An allowance for each minute of the clock or, with `sliding`, for any 60 seconds."""
+class Window:
+    """An allowance for each minute of the clock or, with `sliding`, for any 60 seconds. Or for other `seconds`."""
 
-    def __init__(self, rate, sliding=False, header=None):
-        self.most, self.sliding, self.header, self.free_at = 60 * rate, sliding, header, deque()
+    def __init__(self, rate, sliding=False, header=None, seconds=60):
+        self.most, self.sliding, self.header, self.free_at = seconds * rate, sliding, header, deque()
+        self.seconds = seconds
 
     def __call__(self, now, cost, dice):
         while self.free_at and self.free_at[0] <= now:
             self.free_at.popleft()
         if len(self.free_at) >= self.most:
             return 429, self.header and self.header(self.free_at[0] - now)
-        self.free_at.append(now + 60 if self.sliding else (now // 60 + 1) * 60)
+        self.free_at.append(now + self.seconds if self.sliding else (now // self.seconds + 1) * self.seconds)
 
 
 @dataclass

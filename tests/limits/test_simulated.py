@@ -5,7 +5,7 @@ from statistics import mean
 
 import pytest
 
-from tests.limits.simulation import Bucket, Minutes, at_random, down, play
+from tests.limits.simulation import Bucket, Window, at_random, down, play
 
 pytestmark = pytest.mark.slow
 
@@ -54,9 +54,17 @@ def test_an_allowance_that_nobody_declared_is_used_and_seldom_passed(header):
 @pytest.mark.parametrize("header", [None, math.ceil], ids=["no header", "whole seconds"])
 @pytest.mark.parametrize("sliding", [False, True], ids=["fixed", "sliding"])
 def test_so_is_an_allowance_for_each_minute(header, sliding):
-    played = play(HOURS, Minutes(3, sliding, header))
+    played = play(HOURS, Window(3, sliding, header))
     assert played.rate(0, HOURS) >= 0.9 * 3
     assert played.refused() < 0.15
+
+
+@pytest.mark.parametrize("rate", [5, 8, 10, 20, 30])
+@pytest.mark.parametrize("sliding", [False, True], ids=["fixed", "sliding"])
+def test_so_is_one_for_each_second_that_names_no_wait(rate, sliding):
+    played = play(120, Window(rate, sliding, seconds=1), concurrency=16, latency=0.05)
+    assert played.rate(0, 120) >= 0.8 * rate
+    assert played.refused() < 0.2
 
 
 def test_so_is_one_of_tokens_with_unequal_costs():
@@ -99,3 +107,8 @@ def test_an_outage_takes_few_calls_and_its_end_is_soon_seen(status, most_calls, 
     back = next(at for at, _, each in played.calls if at > 60 and each == 200) - 60 - seconds
     assert back <= min(60, (1 if status == 503 else 10) + late * seconds)
     assert played.rate(seconds + 130, seconds + 200) >= 0.95 * 5
+
+
+def test_a_short_backoff_does_not_flood_an_outage_with_probes():
+    played = play(30, down(5, 20), concurrency=10, latency=0.05, backoff=0.5)
+    assert sum(status == 503 for _, _, status in played.calls) <= 60

@@ -55,7 +55,9 @@ def _recall(unread: Unread) -> tuple[Pace, Outage]:
     memory = unread.memory or {}
     found, trouble = Pace(unread.rate, **memory.get("pace", {})), Outage(**memory.get("outage", {}))
     calls, cost, first, last = found.refusals
-    found = found._replace(step=Mark(*found.step), refusals=Refusals(calls, cost, Mark(*first), Mark(*last)))
+    found = found._replace(
+        step=Mark(*found.step), guessed=Mark(*found.guessed), refusals=Refusals(calls, cost, Mark(*first), Mark(*last))
+    )
     trouble = trouble._replace(rows=tuple(Row(*row) for row in trouble.rows))
     if unread.since is None:
         return found, trouble

@@ -11,6 +11,7 @@ _CHANCE = 1e-6  # A row that is likelier than this, given the failures before it
 _RECENT = 200  # Calls.
 _MOST_ROWS = 60
 _SHORTEST_GAP = 0.01  # Seconds.
+_SHORTEST_FREE_GAP = 0.15  # Seconds, for probes that spend no retry. A short backoff would make them a flood.
 _LONGEST_GAP = 6  # Backoffs.
 LONG_WAIT = 5.0  # A general error that names a wait of over this many seconds is an outage by itself.
 LAPSE = 60.0  # An outage that nobody has probed for this many seconds, and for a gap, is left from an earlier task.
@@ -103,7 +104,7 @@ def _begin(end: End, after: int, now: float) -> Outage:
 def _put_off_probe(outage: Outage, end: End, now: float) -> Outage:
     """The provider may be back for a whole gap before anyone knows, so gaps are as short as their probes are cheap."""
     if end.general:  # It spends no retry.
-        gap = max(outage.gap * 1.05, end.backoff / 10)
+        gap = max(outage.gap * 1.05, end.backoff / 10, _SHORTEST_FREE_GAP)
     else:
         gap = max(outage.gap * (1.1 if end.first_attempt else 2), end.backoff)
     gap = max(min(gap, _LONGEST_GAP * end.backoff), _SHORTEST_GAP)

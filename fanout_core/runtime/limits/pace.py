@@ -20,6 +20,7 @@ _SLOWEST = 0.2  # Calls a second, when every call is refused. That says little o
 _GENTLE, _DOUBLE = 0.001, 1.0  # The least and the most by which a step raises the pace.
 _ROUGH = 0.08  # The first step after a measure that was taken among bursts, and may be well off.
 _STEP_CALLS = 3
+_SHORTEST_STEP = 0.5  # Seconds, unless the pace is doubling.
 
 
 class Refusals(NamedTuple):
@@ -52,6 +53,7 @@ class Pace(NamedTuple):
     rise: float = _GENTLE  # The share by which the next step raises it.
     step: Mark = Mark()  # When the present step began.
     lowered_after: int = 0  # Calls up to this one say nothing of the present pace.
+    guessed: Mark = Mark()  # When it was last lowered, if that was by a guess.
     refusals: Refusals = Refusals()
     share_before: float = 0  # During a trial, the share that was refused before it.
     second_trial: bool = False
@@ -94,7 +96,8 @@ def follow(pace: Pace, report: Report, declared: float = math.inf) -> Pace:
         return pace if calm_calls < min(_EVIDENCE / pace.share_before, _FORGET_AFTER) else pace._replace(share_before=0)
     if any(hold_for(pace, end) * pace.rate > 2 * end.cost for end in refused):
         # Such a refusal makes every worker wait, so the pace steps back without waiting for more of them.
-        return pace._replace(rate=0.93 * pace.rate / (1 + pace.rise), rise=_GENTLE, step=now, lowered_after=now.calls)
+        rate = 0.93 * pace.rate / (1 + pace.rise)
+        return pace._replace(rate=rate, rise=_GENTLE, step=now, lowered_after=now.calls, guessed=Mark())
     if refused and not pace.random_share:
         return pace._replace(step=now)
     return _raise(pace, pace.rate, now, declared)
@@ -134,7 +137,12 @@ def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float, dear: boo
     is_most = refusals.share > _MOST_RANDOM
     # Too little to measure by. A guess that is too low is soon doubled.
     if refusals.accepted <= (guess if is_most else 0) or (is_most and not pace.rate and last.at - first.at < 0.1):
-        return fresh._replace(rate=max(guess, min(before, cost * _SLOWEST)) or None)
+        taken, seconds = now.cost - pace.guessed.cost - refusals.cost, now.at - pace.guessed.at
+        # Doubling is far past an allowance for each second before that shows, so guesses could follow each other for
+        # ever. But what was accepted from one to the next is a measure.
+        if pace.guessed.calls and taken >= _STEP_CALLS * cost and _SHORTEST_STEP < seconds < _IDLE:
+            return fresh._replace(rate=_CUT * min(taken / seconds, before), rise=_ROUGH)
+        return fresh._replace(rate=max(guess, min(before, cost * _SLOWEST)) or None, guessed=now)
     rate = _CUT * min(refusals.accepted, before)
     if is_most or (pace.rate and pace.rise == _DOUBLE):  # The measure is rough, so refusals after it prove nothing.
         return fresh._replace(rate=rate, rise=_ROUGH)
@@ -145,7 +153,7 @@ def _judge(pace: Pace, refusals: Refusals, now: Mark, declared: float, dear: boo
 
 def _raise(pace: Pace, rate: float, now: Mark, declared: float) -> Pace:
     seconds, doubling = now.at - pace.step.at, pace.rise == _DOUBLE
-    if now.calls - pace.step.calls < _STEP_CALLS or seconds < (0.1 if doubling else 0.5):
+    if now.calls - pace.step.calls < _STEP_CALLS or seconds < (0.1 if doubling else _SHORTEST_STEP):
         return pace
     holds_nothing_back = doubling and not pace.refusals.calls and rate > 64 * (now.cost - pace.step.cost) / seconds
     if (rate := rate * (1 + pace.rise)) >= declared or holds_nothing_back:
